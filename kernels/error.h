@@ -1,0 +1,36 @@
+// The two ways to fail. A message is one line that names the cause.
+#pragma once
+
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace conmatch {
+
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The command itself is wrong, whatever the files and the machine hold.
+struct UsageError : Error {
+  using Error::Error;
+};
+
+template <class... Parts>
+std::string text(const Parts&... parts) {
+  std::ostringstream out;
+  (out << ... << parts);
+  return out.str();
+}
+
+template <class Kind = Error, class... Parts>
+[[noreturn]] void fail(const Parts&... parts) {
+  throw Kind(text(parts...));
+}
+
+template <class Kind = Error, class... Parts>
+void require(bool condition, const Parts&... parts) {
+  if (!condition) fail<Kind>(parts...);
+}
+
+}  // namespace conmatch

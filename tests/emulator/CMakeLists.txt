@@ -1,0 +1,39 @@
+# Link conmatch_emulator in place of the CUDA runtime, and compile the .cu files as C++.
+find_package(Boost REQUIRED COMPONENTS context)
+
+add_library(conmatch_emulator STATIC
+  emulator.cpp
+  device/faults.cpp
+  device/fiber.cpp
+  device/global_memory.cpp
+  device/instructions.cpp
+  device/scheduler.cpp
+  device/shared_memory.cpp
+  runtime/errors.cpp
+  runtime/kernels.cpp
+  runtime/memory.cpp
+  runtime/properties.cpp
+  runtime/streams.cpp)
+target_link_libraries(conmatch_emulator PUBLIC conmatch_options Boost::context)
+target_include_directories(conmatch_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+
+# A consumer's include path follows the order in which it links, so the repository root, with the real ptx.cuh,
+# may come first. Quoted includes search -iquote before all of it.
+target_include_directories(conmatch_emulator BEFORE PUBLIC include)
+target_compile_options(conmatch_emulator PUBLIC "-iquote${CMAKE_CURRENT_SOURCE_DIR}/include")
+
+target_compile_options(conmatch_emulator
+  # Kernels use `#pragma unroll`, and read memory through whichever vector type is widest.
+  PUBLIC -Wno-unknown-pragmas -fno-strict-aliasing
+  # A misaligned load faults on a GPU and passes on a CPU. Trapping needs no sanitizer library.
+  INTERFACE -fsanitize=alignment -fsanitize-undefined-trap-on-error
+  # Tests train networks on it, in debug builds too.
+  PRIVATE -O3)
+
+add_executable(conmatch-emulator-tests
+  tests/fault_test.cpp
+  tests/kernel_test.cpp
+  tests/main.cpp
+  tests/runtime_test.cpp)
+target_link_libraries(conmatch-emulator-tests PRIVATE conmatch_emulator conmatch_doctest)
+add_test(NAME emulator COMMAND conmatch-emulator-tests)

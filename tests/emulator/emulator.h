@@ -1,0 +1,37 @@
+// Runs the project's CUDA code on a CPU, as unforgivingly as the CUDA model allows, so that bugs show.
+//
+//   include/    the stand-in for kernels/cuda/ptx.cuh, through which kernels reach the emulator
+//   device/     one fiber per thread, barriers, warp instructions, guarded and poisoned memory
+//   runtime/    the CUDA runtime calls; queued work runs only when something waits for it
+//   libraries/  plain stand-ins for cuDNN and cuBLAS
+//
+// A misused runtime call returns an error, which cudaGetErrorString explains. A bug in a kernel ends the
+// process with a message. One host thread may call CUDA. This header is what a test can steer and observe.
+#pragma once
+
+#include <cstdint>
+
+namespace conmatch::emulator {
+
+// A warp runs until it blocks, so the order of warps decides which missing barriers show. Lanes and blocks
+// follow suit: they run backwards when reversed, and in a random direction when shuffled.
+enum class WarpOrder { kForward, kReversed, kShuffled };
+
+// Starts as CONMATCH_WARP_ORDER says: forward, reversed or shuffled (the default, with a fixed seed).
+// It applies when a kernel runs, which is later than its launch.
+WarpOrder warp_order();
+void set_warp_order(WarpOrder order);
+
+// Totals for the process. If CONMATCH_EMULATOR_REPORT is set, they go to stderr at exit.
+struct Counters {
+  int64_t launches = 0;        // calls of cudaLaunchKernel, captured ones included; a replay adds none
+  int64_t graph_launches = 0;  // calls of cudaGraphLaunch
+  int64_t mma = 0;             // instructions executed, one per warp
+};
+Counters& counters();
+
+// While set, each convolution queued through the cuDNN stand-in gets one element wrong.
+bool cudnn_is_faulty();
+void set_cudnn_faulty(bool faulty);
+
+}  // namespace conmatch::emulator

@@ -9,6 +9,8 @@ add_library(conmatch_emulator STATIC
   device/instructions.cpp
   device/scheduler.cpp
   device/shared_memory.cpp
+  libraries/cublas.cpp
+  libraries/symbols.cpp
   runtime/errors.cpp
   runtime/kernels.cpp
   runtime/memory.cpp
@@ -31,9 +33,17 @@ target_compile_options(conmatch_emulator
   PRIVATE -O3)
 
 add_executable(conmatch-emulator-tests
+  tests/cublas_test.cpp
   tests/fault_test.cpp
   tests/kernel_test.cpp
   tests/main.cpp
   tests/runtime_test.cpp)
 target_link_libraries(conmatch-emulator-tests PRIVATE conmatch_emulator conmatch_doctest)
 add_test(NAME emulator COMMAND conmatch-emulator-tests)
+
+if(CONMATCH_CUDNN_INCLUDE)
+  target_sources(conmatch_emulator PRIVATE libraries/convolution.cpp libraries/cudnn.cpp libraries/cudnn_objects.cpp)
+  target_compile_definitions(conmatch_emulator PRIVATE CONMATCH_EMULATE_CUDNN)
+  target_include_directories(conmatch_emulator SYSTEM PUBLIC ${CONMATCH_CUDNN_INCLUDE})
+  target_sources(conmatch-emulator-tests PRIVATE tests/cudnn_test.cpp)
+endif()

@@ -1,0 +1,22 @@
+// Takes the place of kernels/cuda/library.cpp. CONMATCH_EMULATOR_NO_LIBRARIES plays a machine that has none.
+#include "tests/emulator/libraries/symbols.h"
+
+#include <cstdlib>
+
+#include "kernels/cuda/library.h"
+
+namespace conmatch::cuda {
+
+void* find_symbol(const char* library, const char* name) {
+  if (std::getenv("CONMATCH_EMULATOR_NO_LIBRARIES") != nullptr) return nullptr;
+  const std::string_view file = library;
+  emulator::Symbols symbols;
+  if (file.starts_with("libcublas.so")) symbols = emulator::cublas_symbols();
+#ifdef CONMATCH_EMULATE_CUDNN
+  if (file.starts_with("libcudnn.so")) symbols = emulator::cudnn_symbols();
+#endif
+  const auto found = symbols.find(name);
+  return found != symbols.end() ? found->second : nullptr;
+}
+
+}  // namespace conmatch::cuda

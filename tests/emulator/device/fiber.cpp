@@ -32,8 +32,7 @@ Fiber::Fiber(void (*body)(Fiber&)) : stack_bytes_(kStackBytes - next_stack_shift
   context::stack_context stack;
   stack.sp = bottom + stack_bytes_;
   stack.size = stack_bytes_;
-  const auto start = [this, body](context::fiber&& origin) {
-    arrive(std::move(origin));
+  const auto start = [this, body](context::fiber&& /*origin*/) {
     body(*this);
     return context::fiber{};
   };
@@ -41,19 +40,18 @@ Fiber::Fiber(void (*body)(Fiber&)) : stack_bytes_(kStackBytes - next_stack_shift
 }
 
 void Fiber::switch_to(Fiber& next) {
-  next.resumed_by_ = this;
 #ifdef __SANITIZE_ADDRESS__
   __sanitizer_start_switch_fiber(&sanitizer_state_, next.stack_bottom_, next.stack_bytes_);
 #endif
-  arrive(std::move(next.suspended_).resume());
-}
-
-// Boost hands the point where a fiber stopped to the one that runs next, which files it for its owner.
-void Fiber::arrive(context::fiber&& origin) {
+  // The lambda runs on the next fiber's stack and *returns* into it. That keeps calls and returns paired for
+  // the branch predictor, which plain resume() does not.
+  std::move(next.suspended_).resume_with([&](context::fiber&& stopped) {
 #ifdef __SANITIZE_ADDRESS__
-  __sanitizer_finish_switch_fiber(sanitizer_state_, &resumed_by_->stack_bottom_, &resumed_by_->stack_bytes_);
+    __sanitizer_finish_switch_fiber(next.sanitizer_state_, &stack_bottom_, &stack_bytes_);
 #endif
-  resumed_by_->suspended_.swap(origin);
+    suspended_.swap(stopped);
+    return context::fiber{};
+  });
 }
 
 }  // namespace conmatch::emulator

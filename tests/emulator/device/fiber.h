@@ -21,10 +21,7 @@ class Fiber {
   void switch_to(Fiber& next);
 
  private:
-  void arrive(boost::context::fiber&& origin);
-
   boost::context::fiber suspended_;
-  Fiber* resumed_by_ = nullptr;
 
   // AddressSanitizer has to be told which stack is in use.
   const void* stack_bottom_ = nullptr;

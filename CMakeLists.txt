@@ -1,0 +1,81 @@
+cmake_minimum_required(VERSION 3.25)
+project(conmatch VERSION 0.1.0 LANGUAGES CXX)
+
+option(CONMATCH_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(CONMATCH_TESTS "Build the tests and, with CUDA's headers, the emulator" ON)
+option(CONMATCH_WERROR "Treat warnings as errors" OFF)
+option(CONMATCH_STATIC "Link all but glibc statically, so that the programs can be copied elsewhere" ON)
+set(CONMATCH_CARDS "80;86;89;90" CACHE STRING "Compute capabilities to assemble for; later cards use the PTX")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(tools/cmake/dependencies.cmake)
+include(tools/cmake/cuda.cmake)
+
+add_library(conmatch_options INTERFACE)
+target_include_directories(conmatch_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(conmatch_options INTERFACE CONMATCH_VERSION="${PROJECT_VERSION}")
+# Augmentation matches Pillow only if products and sums are rounded apart.
+set(host_flags -Wall -Wextra -ffp-contract=off $<$<BOOL:${CONMATCH_WERROR}>:-Werror>)
+list(JOIN host_flags "," nvcc_host_flags)
+target_compile_options(conmatch_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${nvcc_host_flags};$<$<BOOL:${CONMATCH_WERROR}>:-Werror=all-warnings>>")
+
+# Plain C++, the same in every build.
+add_library(conmatch_host OBJECT
+  kernels/cpu/backend.cpp kernels/cpu/conv.cpp
+  engine/device.cpp engine/files.cpp engine/layers.cpp engine/parameters.cpp engine/safetensors.cpp
+  engine/state.cpp engine/tape.cpp engine/tensor.cpp
+  models/registry.cpp models/wide_resnet.cpp
+  data/cifar.cpp data/dataset.cpp data/idx.cpp
+  ssl/checkpoint.cpp ssl/evaluation.cpp ssl/learner.cpp ssl/model_file.cpp ssl/registry.cpp
+  ssl/run_folder.cpp ssl/settings.cpp ssl/step.cpp ssl/trainer.cpp
+  ssl/methods/conmatch.cpp ssl/methods/conmatch_np.cpp ssl/methods/conmatch_p.cpp
+  ssl/methods/fixmatch.cpp ssl/methods/flexmatch.cpp ssl/methods/supervised.cpp)
+target_link_libraries(conmatch_host PUBLIC conmatch_options conmatch_dependencies)
+# Vectors never cross a call there, since every task is inlined whole; and multiply-adds should fuse.
+set_source_files_properties(kernels/cpu/conv.cpp PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-ffp-contract=fast")
+
+# Files that run functors, for both back ends; and the CUDA back end. The emulator builds both lists again.
+set(CONMATCH_OP_SOURCES
+  kernels/plain.cpp data/views.cpp
+  engine/ops/elementwise.cpp engine/ops/indexing.cpp engine/ops/network.cpp engine/ops/rows.cpp
+  engine/ops/update.cpp)
+set(CONMATCH_CUDA_SOURCES
+  kernels/cuda/backend.cu kernels/cuda/conv_mma.cu kernels/cuda/cublas.cu kernels/cuda/plans.cu
+  kernels/cuda/stream.cu kernels/cuda/trial.cu)
+if(CONMATCH_CUDNN_INCLUDE)
+  list(APPEND CONMATCH_CUDA_SOURCES kernels/cuda/cudnn.cu)
+endif()
+
+add_library(conmatch_core STATIC ${CONMATCH_OP_SOURCES} $<TARGET_OBJECTS:conmatch_host>)
+target_link_libraries(conmatch_core PUBLIC conmatch_options conmatch_dependencies)
+if(CONMATCH_HAS_CUDA)
+  set_source_files_properties(${CONMATCH_OP_SOURCES} PROPERTIES LANGUAGE CUDA)
+  target_sources(conmatch_core PRIVATE ${CONMATCH_CUDA_SOURCES} kernels/cuda/library.cpp)
+  target_link_libraries(conmatch_core PRIVATE conmatch_cuda_options CUDA::cudart_static ${CMAKE_DL_LIBS})
+else()
+  target_sources(conmatch_core PRIVATE kernels/no_cuda.cpp)
+endif()
+
+add_library(conmatch_cli OBJECT
+  tools/cli/devices.cpp tools/cli/eval.cpp tools/cli/list.cpp tools/cli/main.cpp tools/cli/progress.cpp
+  tools/cli/train.cpp)
+target_link_libraries(conmatch_cli PUBLIC conmatch_options conmatch_dependencies)
+
+add_executable(conmatch_program)
+set_target_properties(conmatch_program PROPERTIES OUTPUT_NAME conmatch LINKER_LANGUAGE CXX)
+target_link_libraries(conmatch_program PRIVATE conmatch_cli conmatch_core)
+
+if(CONMATCH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

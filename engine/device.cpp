@@ -1,0 +1,29 @@
+#include "engine/device.h"
+
+namespace conmatch {
+
+Device::Device(std::unique_ptr<Backend> backend) : backend_(std::move(backend)), arena_(*backend_) {
+  backend_->borrow = [this](size_t bytes) { return arena_.take(bytes); };
+}
+
+std::function<void()> Device::capture(std::function<void()> step) {
+  const int in_use = arena_.in_use(), trims = arena_.trims();
+  auto replay = backend_->capture([this, step = std::move(step)] {
+    const std::unique_ptr<bool, void (*)(bool*)> flag(&capturing_, [](bool* set) { *set = false; });
+    *flag = true;
+    step();
+  });
+  return [this, in_use, trims, replay = std::move(replay)] {
+    // The graph writes to buffers that the arena counts as idle.
+    require(arena_.in_use() <= in_use, "replay: a tensor made after the capture would be overwritten");
+    require(arena_.trims() == trims, "replay: the step's memory has been freed");
+    replay();
+  };
+}
+
+void Device::require_not_capturing(const char* action) const {
+  require(!capturing_, "cannot ", action,
+          " inside a captured step: it would happen once, not at each replay");
+}
+
+}  // namespace conmatch

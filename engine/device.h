@@ -1,0 +1,30 @@
+// A back end with its arena. It must outlive every tensor on it.
+#pragma once
+
+#include "engine/arena.h"
+
+namespace conmatch {
+
+class Device {
+ public:
+  explicit Device(std::unique_ptr<Backend> backend);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+
+  Backend& backend() const { return *backend_; }
+  Arena& arena() { return arena_; }
+
+  // Returns a function that repeats the device work of `step`: on a GPU, as one graph. The step must have
+  // run once already, and whatever changes from one run to the next must be on the device.
+  std::function<void()> capture(std::function<void()> step);
+
+  // Throws inside a captured step. It does on the CPU too, so that such a mistake shows on any machine.
+  void require_not_capturing(const char* action) const;
+
+ private:
+  std::unique_ptr<Backend> backend_;
+  Arena arena_;
+  bool capturing_ = false;
+};
+
+}  // namespace conmatch

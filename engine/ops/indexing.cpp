@@ -1,0 +1,93 @@
+#include "kernels/functors/indexing.h"
+
+#include <numeric>
+
+#include "engine/collectives.h"
+#include "engine/ops.h"
+#include "kernels/patterns.h"
+
+namespace conmatch {
+namespace {
+
+// Runs Join or Separate between `whole` and its parts, which are `widths` wide.
+template <class Direction>
+void move_parts(const Tensor& whole, const std::vector<Tensor>& parts, const std::vector<int>& widths) {
+  Direction f{};
+  for (size_t k = 0; k < parts.size(); ++k) {
+    f.parts[k] = parts[k].data();
+    f.ends[k] = f.cols += widths[k];
+  }
+  f.whole = whole.data();
+  for_cells(whole.backend(), whole.elements() / f.cols, f.cols, f);
+}
+
+}  // namespace
+
+Tensor reshape(const Tensor& x, const Shape& shape) {
+  require(shape.elements() == x.elements(), "reshape: ", x.shape(), " cannot become ", shape);
+  return record(x.view(0, shape), {x},
+                [before = x.shape()](Backward& back) { back.pass(0, back.dy().view(0, before)); });
+}
+
+std::vector<Tensor> split(const Tensor& x, const std::vector<int>& sizes) {
+  require(std::reduce(sizes.begin(), sizes.end()) == x.shape().front(), "split: the parts do not add up to ",
+          x.shape());
+  require(sizes.size() <= SideBySide::kMost, "split: at most ", SideBySide::kMost, " parts, not ",
+          sizes.size());
+  std::vector<Tensor> parts;
+  std::vector<int> widths;  // seen as one long row, x is its parts side by side
+  for (const int size : sizes) {
+    Shape shape = x.shape();
+    shape.front() = size;
+    parts.push_back(x.view(std::reduce(widths.begin(), widths.end()), shape));
+    widths.push_back(static_cast<int>(shape.elements()));
+  }
+  return record_many(parts, {x}, [=](Backward& back) {
+    std::vector<Tensor> gradients(widths.size());
+    for (size_t k = 0; k < widths.size(); ++k) gradients[k] = back.dy(static_cast<int>(k));
+    move_parts<Join>(back.dx(0), gradients, widths);
+  });
+}
+
+Tensor join_columns(const Tensor& a, const Tensor& b) {
+  require_rank("join_columns", a, 2);
+  require_shape("join_columns", b, {a.rows(), b.cols()});
+  const std::vector<int> widths{a.cols(), b.cols()};
+  const Tensor whole = a.empty({a.rows(), a.cols() + b.cols()});
+  move_parts<Join>(whole, {a, b}, widths);
+  return record(whole, {a, b}, [=](Backward& back) {
+    move_parts<Separate>(back.dy(), {back.dx(0), back.dx(1)}, widths);
+  });
+}
+
+Tensor take(const Tensor& table, const Tensor& index) {
+  require_rank("take", index, 1);
+  Shape shape = table.shape();
+  shape.front() = index.cols();
+  Tensor taken = table.empty(shape, table.type());
+  const auto run = [&]<class T>(T) {
+    const int cols = static_cast<int>(taken.elements() / index.cols());
+    for_cells(table.backend(), index.cols(), cols,
+              TakeRows<T>{table.data<T>(), index.data<int>(), taken.data<T>(), cols});
+  };
+  table.type() == DType::kU8 ? run(uint8_t{}) : run(float{});
+  return taken;
+}
+
+void put_where(const Tensor& table, const Tensor& index, const Tensor& value, const Tensor& mask) {
+  require_rank("put_where", index, 1);
+  require_shape("put_where", value, index.shape());
+  require_shape("put_where", mask, index.shape());
+  const Tensor indices = all_gather(index), values = all_gather(value), masks = all_gather(mask);
+  for_rows(table.backend(), indices.cols(), indices.cols(),
+           PutWhere{table.data<int>(), indices.data<int>(), values.data<int>(), masks.data()});
+}
+
+Tensor count_values(const Tensor& values, int first, int count) {
+  Tensor counts = values.empty({count});
+  sum_columns(values.backend(), values.elements(), count,
+              CountValues{{counts.data(), count}, values.data<int>(), first});
+  return counts;
+}
+
+}  // namespace conmatch

@@ -1,0 +1,150 @@
+#include "engine/collectives.h"
+#include "engine/ops.h"
+#include "kernels/functors/batch_norm.h"
+#include "kernels/functors/channels.h"
+#include "kernels/patterns.h"
+
+namespace conmatch {
+namespace {
+
+Activation activation_of(const char* op, const Tensor& x, const Prologue& pre) {
+  if (pre.affine) require_shape(op, pre.affine, {2, x.cols()});
+  require(pre.slope >= 0 && pre.slope <= 1, op, ": the slope must lie in 0..1, not at ", pre.slope);
+  return {pre.affine.data(), pre.slope};
+}
+
+// A kernel that writes two gradients together gets scratch memory for one that nobody wants.
+Tensor dx_or_scratch(Backward& back, int input, const Tensor& like) {
+  return back.wants(input) || !like ? back.dx(input) : like.empty_like();
+}
+
+template <class T, class Out>
+Tensor activate_as(const Tensor& x, const Prologue& pre, const Shape& shape) {
+  require(static_cast<bool>(pre.affine), "activate: the prologue is empty");
+  const Activation activation = activation_of("activate", x, pre);
+  const Tensor y = x.empty(shape, kTypeOf<Out>);
+  const int rows = y.rows(), channels = x.cols(), pool = x.rows() / rows;
+  for_cells(x.backend(), rows, channels,
+            Activate<T, Out>{x.data<T>(), activation, y.data<Out>(), channels, pool});
+  return record(y, {x, pre.affine}, [=](Backward& back) {
+    const Tensor so_far = back.take_so_far(0);
+    const Tensor dx = dx_or_scratch(back, 0, x), d_affine = dx_or_scratch(back, 1, pre.affine);
+    sum_columns(x.backend(), rows, channels,
+                ActivateGrad<T, Out>{{d_affine.data(), channels},
+                                     x.data<T>(),
+                                     activation,
+                                     back.dy().data<Out>(),
+                                     so_far.data<T>(),
+                                     dx.data<T>(),
+                                     pool});
+  });
+}
+
+}  // namespace
+
+Features conv(const Tensor& x, const Tensor& weight, const Tensor& bias, int stride,
+              const ConvOptions& options) {
+  require_rank("conv", x, 4);
+  const ConvShape s{x.shape()[0],      x.shape()[1],  x.shape()[2], x.cols(),
+                    weight.shape()[0], weight.cols(), stride,       x.type()};
+  require(s.kernel % 2 == 1 && stride > 0, "conv: expected an odd kernel and a positive stride, got ",
+          s.name());
+  require_shape("conv", weight, {s.out, s.in, s.kernel, s.kernel});
+  require_shape("conv", bias, {s.out});
+  const Activation pre = activation_of("conv", x, options.pre);
+  const Tensor y = x.empty({s.batch, s.out_height(), s.out_width(), s.out}, s.type);
+  const Tensor sums = options.sums ? x.empty({2, s.out}) : Tensor();
+  if (options.add) {
+    require_shape("conv", options.add, y.shape());
+    require(options.add.type() == s.type, "conv: the residual must be ", name_of(s.type), " like the input");
+  }
+  x.backend().conv_forward(
+      {s, x.memory(), pre, weight.data(), bias.data(), options.add.memory(), y.memory(), sums.data()});
+
+  enum { kX, kAffine, kWeight, kBias, kResidual };
+  const Tensor& affine = options.pre.affine;
+  const Tensor saved_y = sums ? y : Tensor();
+  const auto outputs = record_many({y, sums}, {x, affine, weight, bias, options.add}, [=](Backward& back) {
+    Tensor dy = back.dy(0), so_far, dx, d_affine, d_weight, d_bias, d_residual;
+    const Tensor d_sums = back.dy(1);
+    if (!dy) (dy = saved_y.empty_like()).zero();
+    if (back.wants(kX) || back.wants(kAffine)) {
+      so_far = back.take_so_far(kX);
+      dx = dx_or_scratch(back, kX, x), d_affine = dx_or_scratch(back, kAffine, affine);
+    }
+    if (back.wants(kWeight) || back.wants(kBias)) {
+      d_weight = dx_or_scratch(back, kWeight, weight), d_bias = dx_or_scratch(back, kBias, bias);
+    }
+    d_sums ? void(d_residual = back.dx(kResidual)) : back.pass(kResidual, dy);
+    x.backend().conv_backward({s, x.memory(), pre, weight.data(), saved_y.memory(), dy.memory(),
+                               d_sums.data(), so_far.memory(), dx.memory(), d_affine.data(), d_weight.data(),
+                               d_bias.data(), d_residual.memory()});
+  });
+  return {outputs[0], sums ? outputs[1] : Tensor()};
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  require_rank("linear", x, 2);
+  const int rows = x.rows(), in = x.cols(), out = bias.cols();
+  require_shape("linear", weight, {out, in});
+  const Tensor y = x.empty({rows, out});
+  x.backend().matmul({rows, out, in, x.data(), false, weight.data(), true, bias.data(), y.data()});
+  return record(y, {x, weight, bias}, [=](Backward& back) {
+    Backend& backend = x.backend();
+    const float* dy = back.dy().data();
+    if (back.wants(0))
+      backend.matmul({rows, in, out, dy, false, weight.data(), false, nullptr, back.dx(0).data()});
+    if (back.wants(1)) backend.matmul({out, in, rows, dy, true, x.data(), false, nullptr, back.dx(1).data()});
+    if (back.wants(2)) sum_columns(backend, rows, out, ColumnSum<float>{{back.dx(2).data(), out}, dy});
+  });
+}
+
+Features with_sums(const Tensor& x) {
+  const Tensor sums = x.empty({2, x.cols()});
+  with_real_type(x.type(), [&]<class T>(T) {
+    sum_columns(x.backend(), x.rows(), x.cols(), ChannelSums<T>{{sums.data(), x.cols()}, x.data<T>()});
+  });
+  return {x, record(sums, {x}, [=](Backward& back) {
+            const Tensor so_far = back.take_so_far(0);
+            with_real_type(x.type(), [&]<class T>(T) {
+              for_cells(x.backend(), x.rows(), x.cols(),
+                        WholeGradient<T>{so_far.data<T>(), x.data<T>(), back.dy().data(),
+                                         back.dx(0).data<T>(), x.cols()});
+            });
+          })};
+}
+
+Tensor activate(const Tensor& x, const Prologue& pre) {
+  return x.type() == DType::kBf16 ? activate_as<Bf16, Bf16>(x, pre, x.shape())
+                                  : activate_as<float, float>(x, pre, x.shape());
+}
+
+Tensor activate_and_pool(const Tensor& x, const Prologue& pre) {
+  const Shape shape{x.shape().front(), x.cols()};
+  return x.type() == DType::kBf16 ? activate_as<Bf16, float>(x, pre, shape)
+                                  : activate_as<float, float>(x, pre, shape);
+}
+
+Tensor batch_norm_affine(const Features& x, const Tensor& gamma, const Tensor& beta,
+                         const RunningStatistics& running, const BatchNormOptions& options) {
+  const int channels = x.values.cols();
+  for (const Tensor& each : {gamma, beta, running.mean, running.variance})
+    require_shape("batch_norm", each, {channels});
+  require(x.sums || !options.use_batch, "batch_norm: the input comes without its sums");
+  const Tensor sums = options.use_batch ? all_reduce(x.sums) : Tensor();
+  const double count = static_cast<double>(x.values.rows()) * ranks_of(gamma.device()).count;
+  const Statistics statistics{sums.data(), count, running.mean.data(), running.variance.data(), channels};
+  const Tensor affine = gamma.empty({2, channels});
+  for_each(gamma.backend(), channels,
+           BatchNormAffine{statistics, gamma.data(), beta.data(), options.epsilon, options.step.data<int>(),
+                           options.momentum, affine.data()});
+  // `sums` is captured to keep alive what `statistics` points to.
+  return record(affine, {sums, gamma, beta},
+                [statistics, sums, gamma, epsilon = options.epsilon](Backward& back) {
+                  for_each(gamma.backend(), statistics.channels,
+                           BatchNormAffineGrad{statistics, gamma.data(), epsilon, back.dy().data(),
+                                               back.dx(0).data(), back.dx(1).data(), back.dx(2).data()});
+                });
+}
+
+}  // namespace conmatch

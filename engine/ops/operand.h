@@ -1,0 +1,18 @@
+// From an op's `Value` to a kernel's `Operand`.
+#pragma once
+
+#include "engine/ops.h"
+#include "kernels/functors/elementwise.h"
+
+namespace conmatch {
+
+inline Operand operand(const char* op, const Value& value, const Shape& shape) {
+  const Tensor& tensor = value.tensor;
+  if (!tensor) return {nullptr, nullptr, 0, value.number};
+  const bool repeats = tensor.elements() == 1 && is_constant(tensor);
+  if (!repeats) require_shape(op, tensor, shape);
+  if (tensor.type() == DType::kI32) return {nullptr, tensor.data<int>(), repeats ? 0 : 1, 0};
+  return {tensor.data(), nullptr, repeats ? 0 : 1, 0};
+}
+
+}  // namespace conmatch

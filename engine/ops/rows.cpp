@@ -1,0 +1,78 @@
+#include "kernels/functors/rows.h"
+
+#include "engine/collectives.h"
+#include "engine/ops/operand.h"
+#include "kernels/patterns.h"
+
+namespace conmatch {
+namespace {
+
+template <class F>
+void for_rows_of(const char* op, const Tensor& matrix, const F& f) {
+  require_rank(op, matrix, 2);
+  for_rows(matrix.backend(), matrix.rows(), matrix.cols(), f);
+}
+
+Target target_of(const Tensor& q, const Tensor& z) {
+  const bool hard = q.type() == DType::kI32;
+  require_shape("cross_entropy", q, hard ? Shape{z.rows()} : z.shape());
+  return hard ? Target{q.data<int>(), nullptr} : Target{nullptr, q.data()};
+}
+
+}  // namespace
+
+Tensor softmax(const Tensor& z) {
+  const Tensor p = z.empty_like();
+  for_rows_of("softmax", z, Softmax{z.data(), p.data()});
+  return record(p, {z}, [=](Backward& back) {
+    for_rows_of("softmax", p, SoftmaxGrad{p.data(), back.dy().data(), back.dx(0).data()});
+  });
+}
+
+Tensor cross_entropy(const Tensor& q, const Tensor& z) {
+  const Tensor loss = z.empty({z.rows()});
+  for_rows_of("cross_entropy", z, CrossEntropy{target_of(q, z), z.data(), loss.data()});
+  return record(loss, {z}, [=](Backward& back) {
+    for_rows_of("cross_entropy", z,
+                CrossEntropyGrad{target_of(q, z), z.data(), back.dy().data(), back.dx(0).data()});
+  });
+}
+
+Maxima row_max(const Tensor& x) {
+  Maxima maxima{x.empty({x.rows()}), x.empty({x.rows()}, DType::kI32)};
+  for_rows_of("row_max", x, RowMax{x.data(), maxima.value.data(), maxima.index.data<int>()});
+  return maxima;
+}
+
+Tensor row_dot(const Tensor& a, const Tensor& b) {
+  require_shape("row_dot", b, a.shape());
+  Tensor dot = a.empty({a.rows()});
+  for_rows_of("row_dot", a, RowDot{a.data(), b.data(), dot.data()});
+  return dot;
+}
+
+Tensor unit_rows(const Tensor& x, float epsilon) {
+  Tensor unit = x.empty_like();
+  for_rows_of("unit_rows", x, UnitRows{x.data(), epsilon, unit.data()});
+  return unit;
+}
+
+Tensor keep_top(const Tensor& x, int k) {
+  Tensor kept = x.empty_like();
+  for_rows_of("keep_top", x, KeepTop{x.data(), k, kept.data()});
+  return kept;
+}
+
+Tensor mean(const Tensor& x, const Value& weight) {
+  const Tensor share = x.empty({1});
+  const auto count = static_cast<float>(x.elements() * ranks_of(x.device()).count);
+  for_rows(x.backend(), 1, static_cast<int>(x.elements()),
+           Mean{operand("mean", weight, x.shape()), x.data(), count, share.data()});
+  return all_reduce(record(share, {x}, [=](Backward& back) {
+    const Tensor dx = back.dx(0);
+    for_each(dx.backend(), dx.elements(),
+             MeanGrad{operand("mean", weight, dx.shape()), back.dy().data(), count, dx.data()});
+  }));
+}
+
+}  // namespace conmatch

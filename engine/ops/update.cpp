@@ -1,0 +1,36 @@
+#include "kernels/functors/update.h"
+
+#include "engine/meter.h"
+#include "engine/ops.h"
+#include "engine/parameters.h"
+#include "kernels/patterns.h"
+
+namespace conmatch {
+
+Tensor scheduled(const Schedule& schedule, const Tensor& step) {
+  Tensor value = step.empty({1});
+  for_each(step.backend(), 1, ReadSchedule{schedule, step.data<int>(), value.data()});
+  return value;
+}
+
+void increment(const Tensor& counter) { for_each(counter.backend(), 1, Increment{counter.data<int>()}); }
+
+void sgd_and_average(const FlatParameters& flat, const Sgd& sgd) {
+  for_each(
+      flat.values.backend(), flat.values.elements(),
+      SgdAndAverage{flat.values.data(), flat.gradients.data(), flat.velocity.data(), flat.average.data(),
+                    flat.decayed, sgd.momentum, sgd.weight_decay, sgd.lr.data(), sgd.average_rate.data()});
+}
+
+void add_to_totals(const Tensor& totals, const std::vector<Metric>& metrics) {
+  require(metrics.size() <= AddToTotals::kMost, "a step can log ", AddToTotals::kMost, " metrics, not ",
+          metrics.size());
+  AddToTotals f{{}, totals.data()};
+  for (size_t k = 0; k < metrics.size(); ++k) {
+    f.entries[k] = {metrics[k].values.data(), static_cast<int>(metrics[k].values.elements()),
+                    metrics[k].summary};
+  }
+  for_rows(totals.backend(), static_cast<int>(metrics.size()), 1, f);
+}
+
+}  // namespace conmatch

@@ -1,0 +1,87 @@
+#include "engine/parameters.h"
+
+#include <algorithm>
+
+namespace conmatch {
+namespace {
+
+// TorchSSL's rule: batch norms and biases do not decay.
+bool decays(const std::string& name) {
+  return name.find("bn") == name.npos && name.find("bias") == name.npos;
+}
+
+}  // namespace
+
+const Parameter& ParameterGroup::add(const std::string& name, Shape shape, Initializer initializer) {
+  require(!flat_.values, "the parameter '", name, "' comes after its group was allocated");
+  return entries_.emplace_back(Entry{name, std::move(shape), std::move(initializer), {}, 0}).parameter;
+}
+
+const PerWeights<RunningStatistics>& ParameterGroup::add_statistics(const std::string& name, int channels) {
+  const auto fresh = [&] {
+    return RunningStatistics{Tensor::lasting(device_, {channels}),
+                             Tensor::from_host(device_, {channels}, std::vector<float>(channels, 1))};
+  };
+  return statistics_[name] = {fresh(), fresh()};
+}
+
+void ParameterGroup::allocate() {
+  std::vector<float> initial;
+  for (const bool decayed : {true, false}) {
+    for (Entry& entry : entries_) {
+      if (decays(entry.name) != decayed) continue;
+      entry.offset = static_cast<int64_t>(initial.size());
+      Random random(key_ / entry.name);
+      std::generate_n(std::back_inserter(initial), entry.shape.elements(),
+                      [&] { return entry.initializer(random); });
+      initial.resize((initial.size() + 3) / 4 * 4);  // kernels read 16 bytes at a time
+    }
+    if (decayed) flat_.decayed = static_cast<int64_t>(initial.size());
+  }
+  const Shape shape{static_cast<int>(initial.size())};
+  flat_.values = Tensor::from_host(device_, shape, initial);
+  flat_.average = Tensor::from_host(device_, shape, initial);
+  flat_.gradients = Tensor::lasting(device_, shape);
+  flat_.velocity = Tensor::lasting(device_, shape);
+  for (Entry& entry : entries_) {
+    const auto slice = [&](const Tensor& flat) { return flat.view(entry.offset, entry.shape); };
+    entry.parameter = {variable(slice(flat_.values), slice(flat_.gradients)), slice(flat_.average)};
+  }
+}
+
+void ParameterGroup::register_in(State& state, const std::string& prefix) const {
+  for (const Entry& entry : entries_) {
+    state.add(prefix + "/live/" + entry.name, entry.parameter.live);
+    state.add(prefix + "/average/" + entry.name, entry.parameter.average);
+    state.add(prefix + "/velocity/" + entry.name, flat_.velocity.view(entry.offset, entry.shape));
+  }
+  for (const auto& [name, statistics] : statistics_) {
+    state.add(text(prefix, "/live/", name, ".running_mean"), statistics.live.mean);
+    state.add(text(prefix, "/live/", name, ".running_var"), statistics.live.variance);
+  }
+}
+
+State ParameterGroup::averaged() const {
+  State state(device_);
+  for (const Entry& entry : entries_) state.add(entry.name, entry.parameter.average);
+  for (const auto& [name, statistics] : statistics_) {
+    state.add(name + ".running_mean", statistics.average.mean);
+    state.add(name + ".running_var", statistics.average.variance);
+  }
+  return state;
+}
+
+void ParameterGroup::share_statistics() const {
+  for (const auto& [name, statistics] : statistics_) {
+    statistics.average.mean.copy_from(statistics.live.mean);
+    statistics.average.variance.copy_from(statistics.live.variance);
+  }
+}
+
+int64_t ParameterGroup::count() const {
+  int64_t total = 0;
+  for (const Entry& entry : entries_) total += entry.shape.elements();
+  return total;
+}
+
+}  // namespace conmatch

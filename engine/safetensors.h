@@ -1,0 +1,30 @@
+// The safetensors format: a little-endian u64 length, a JSON header of that length, then the arrays' bytes.
+#pragma once
+
+#include "engine/files.h"
+#include "engine/tensor.h"
+
+namespace conmatch {
+
+// A tensor's contents on the host.
+struct Array {
+  DType type;
+  Shape shape;
+  std::vector<std::byte> bytes;
+
+  bool operator==(const Array&) const = default;
+};
+
+using Arrays = std::map<std::string, Array>;
+
+struct Safetensors {
+  Arrays arrays;
+  std::map<std::string, std::string> metadata;
+
+  // Throws, naming the file, if it is damaged or of another kind.
+  static Safetensors read(const Path& path);
+  // Equal contents give equal bytes.
+  std::string serialize() const;
+};
+
+}  // namespace conmatch

@@ -1,0 +1,48 @@
+// Reverse-mode differentiation. An op runs at once, and leaves behind a function that pulls gradients back
+// through it. That function holds the tensors that it needs, and lets go of them as soon as it has run.
+#pragma once
+
+#include "engine/tensor.h"
+
+namespace conmatch {
+
+// What an op's backward function sees. Inputs and outputs are numbered as they were given to `record`.
+class Backward {
+ public:
+  // The gradient of an output; undefined if none arrived.
+  virtual Tensor dy(int output = 0) const = 0;
+
+  // Whether anyone needs the gradient of an input.
+  virtual bool wants(int input) const = 0;
+  // Memory for the op to fill with that gradient; undefined if nobody needs it. For a parameter, this is
+  // its place in the flat gradient buffer.
+  virtual Tensor dx(int input) = 0;
+  // Gives that gradient as a tensor that exists already.
+  virtual void pass(int input, const Tensor& gradient) = 0;
+  // Takes what the input's other users have sent back, if anything. The op must add it to its own, which
+  // it can do for free on its way out.
+  virtual Tensor take_so_far(int input) = 0;
+
+ protected:
+  ~Backward() = default;
+};
+
+using Pullback = std::function<void(Backward&)>;
+
+// Puts an op on the tape, unless all its inputs are constants or undefined, and returns its outputs.
+std::vector<Tensor> record_many(std::vector<Tensor> outputs, const std::vector<Tensor>& inputs,
+                                Pullback pullback);
+Tensor record(const Tensor& output, const std::vector<Tensor>& inputs, Pullback pullback);
+
+// `value` as a leaf of the tape. `backward` leaves its gradient in `destination`, if there is one.
+Tensor variable(Tensor value, const Tensor& destination = {});
+// `value` as a constant.
+Tensor detach(Tensor value);
+inline bool is_constant(const Tensor& tensor) { return !tensor.origin.node; }
+
+// Differentiates a loss of one element for all variables, and uses up its tape.
+void backward(const Tensor& loss);
+// The gradients for `inputs` alone, zero where none arrives. Destinations and the tape stay as they are.
+std::vector<Tensor> grad(const Tensor& loss, const std::vector<Tensor>& inputs);
+
+}  // namespace conmatch

@@ -1,0 +1,98 @@
+// A dense row-major array on a device. Copies share the memory; ops never write to their inputs.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/device.h"
+
+namespace conmatch {
+
+struct Shape : std::vector<int> {
+  using std::vector<int>::vector;
+
+  int64_t elements() const;
+  friend std::ostream& operator<<(std::ostream& out, const Shape& shape);
+};
+
+// Where a tensor came from: an output of a node of the tape (tape.h). Constants have no node.
+struct Origin {
+  std::shared_ptr<struct Node> node;
+  int output = 0;
+};
+
+class Tensor {
+ public:
+  Tensor() = default;
+
+  // From the arena, uninitialised.
+  static Tensor empty(Device& device, Shape shape, DType type = DType::kF32);
+  // With memory of its own, zeroed: for what outlives a step.
+  static Tensor lasting(Device& device, Shape shape, DType type = DType::kF32);
+
+  template <class T>
+  static Tensor from_host(Device& device, Shape shape, const std::vector<T>& values) {
+    Tensor tensor = lasting(device, std::move(shape), kTypeOf<T>);
+    tensor.write(std::as_bytes(std::span(values)));
+    return tensor;
+  }
+
+  // A new tensor on the same device.
+  Tensor empty(Shape shape, DType type = DType::kF32) const {
+    return empty(*device_, std::move(shape), type);
+  }
+  Tensor empty_like() const { return empty(shape_, type_); }
+
+  explicit operator bool() const { return device_ != nullptr; }
+  Device& device() const { return *device_; }
+  Backend& backend() const { return device_->backend(); }
+  DType type() const { return type_; }
+  const Shape& shape() const { return shape_; }
+  int64_t elements() const { return shape_.elements(); }
+  size_t bytes() const { return elements() * size_of(type_); }
+  // As a matrix: the last dimension is the columns, and all others are the rows.
+  int cols() const { return shape_.back(); }
+  int rows() const { return static_cast<int>(elements() / cols()); }
+
+  // Device pointers; null for an undefined tensor.
+  void* memory() const { return memory_.get(); }
+  template <class T = float>
+  T* data() const {
+    require_type(kTypeOf<T>);
+    return static_cast<T*>(memory());
+  }
+
+  // The same memory from element `first` on, under another shape. It is a constant to the tape.
+  Tensor view(int64_t first, Shape shape) const;
+
+  void zero() const;
+  void copy_from(const Tensor& source) const;
+  void write(std::span<const std::byte> host) const;
+  // Queues a read of the present contents; the function returned waits for it.
+  std::function<void(void*)> start_read() const;
+
+  template <class T = float>
+  std::vector<T> read() const {
+    require_type(kTypeOf<T>);
+    std::vector<T> values(elements());
+    start_read()(values.data());
+    return values;
+  }
+
+  Origin origin;
+
+ private:
+  Tensor(Device& device, Shape shape, DType type);
+  void require_type(DType wanted) const;
+
+  Device* device_ = nullptr;
+  Shape shape_;
+  DType type_ = DType::kF32;
+  std::shared_ptr<void> memory_;
+};
+
+// Throws, naming the op and both shapes.
+void require_shape(const char* op, const Tensor& tensor, const Shape& expected);
+void require_rank(const char* op, const Tensor& tensor, size_t rank);
+
+}  // namespace conmatch

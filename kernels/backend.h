@@ -1,0 +1,80 @@
+// What a processor must supply: memory, one ordered stream of work, convolution and matrix product.
+// All other maths is written once, as functors over the patterns in patterns.h.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/conv.h"
+
+namespace conmatch {
+
+// C[m, n] = A[m, k] B[k, n] + bias[n] in fp32. All are row-major; A and B may be stored transposed.
+struct Matmul {
+  int m, n, k;
+  const float* a;
+  bool a_transposed;
+  const float* b;
+  bool b_transposed;
+  const float* bias;  // or null
+  float* c;
+
+  HOST_DEVICE float left(int row, int i) const { return a_transposed ? a[i * m + row] : a[row * k + i]; }
+  HOST_DEVICE float right(int i, int col) const { return b_transposed ? b[col * k + i] : b[i * n + col]; }
+};
+
+// Where several kernels can do one job, the one that does it. Results repeat only under the same plans.
+struct Plans {
+  std::map<std::string, std::string> chosen;  // job -> kernel; an entry made beforehand is honoured
+  std::string preferred;                      // a kernel that wins every job it can do, untimed
+  std::vector<std::string> dropped;           // kernels that gave a wrong result, with the job
+};
+
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual std::string name() const = 0;
+  virtual bool is_cuda() const = 0;
+  virtual DType fastest_type() const = 0;
+
+  virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
+  virtual void zero(void* to, size_t bytes) = 0;
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  virtual void upload(void* to, const void* host, size_t bytes) = 0;
+  // Queues a copy to the host. The function returned waits for that copy alone, and hands it over.
+  virtual std::function<void(void* host)> download(const void* from, size_t bytes) = 0;
+  virtual void synchronize() = 0;
+  // Returns a function that repeats the work that `step` queues. None of it has run yet.
+  virtual std::function<void()> capture(const std::function<void()>& step) = 0;
+
+  virtual void conv_forward(const ConvForward& conv) = 0;
+  virtual void conv_backward(const ConvBackward& conv) = 0;
+  virtual void matmul(const Matmul& product) = 0;
+
+  // A kernel's temporary memory. Work is ordered, so it may be let go once its last user is queued.
+  template <class T>
+  std::shared_ptr<T[]> scratch(size_t count) {
+    return std::static_pointer_cast<T[]>(borrow(count * sizeof(T)));
+  }
+
+  // The engine points this at its arena.
+  std::function<std::shared_ptr<void>(size_t)> borrow = [this](size_t bytes) { return allocate(bytes); };
+  Plans plans;
+};
+
+std::unique_ptr<Backend> open_cpu();
+// Throws if the build, the driver or the card is not up to it.
+std::unique_ptr<Backend> open_cuda(int index);
+
+// CPU threads, for the whole process. No result depends on their number.
+void set_threads(int count);
+int threads();
+
+}  // namespace conmatch

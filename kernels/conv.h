@@ -1,0 +1,77 @@
+// The fused convolution, as every back end sees it:
+//
+//   y = convolve(leaky_relu(x * scale + shift), weight) + bias + residual,   sums = (sum y, sum y^2)
+//
+// Activations are NHWC, fp32 or bf16. All else is fp32, and weights are [out, in, kernel, kernel] as in
+// PyTorch. Zero padding comes after the activation. conv_unfused.h spells the op out, pass by pass.
+#pragma once
+
+#include <string>
+
+#include "kernels/error.h"
+#include "kernels/number.h"
+
+namespace conmatch {
+
+struct ConvShape {
+  int batch, height, width, in, out;
+  int kernel, stride;  // the kernel is square and odd
+  DType type;
+
+  HOST_DEVICE int pad() const { return kernel / 2; }
+  HOST_DEVICE int taps() const { return kernel * kernel; }
+  HOST_DEVICE int weights() const { return out * in * taps(); }
+  HOST_DEVICE int out_height() const { return ceil_div(height, stride); }
+  HOST_DEVICE int out_width() const { return ceil_div(width, stride); }
+  HOST_DEVICE int64_t in_pixels() const { return int64_t{batch} * height * width; }
+  HOST_DEVICE int64_t out_pixels() const { return int64_t{batch} * out_height() * out_width(); }
+
+  std::string name() const {
+    return text(name_of(type), " ", batch, "x", height, "x", width, "x", in, " to ", out, " k", kernel, " s",
+                stride);
+  }
+};
+
+// BN and leaky ReLU on the way in. The slope lies in 0..1.
+struct Activation {
+  const float* affine;  // [2, in]: scale, then shift. Null leaves the input as it is.
+  float slope;
+};
+
+HOST_DEVICE inline float leaky_relu(float v, float slope) { return v > 0 ? v : v * slope; }
+HOST_DEVICE inline float leaky_relu_grad(float v, float slope, float dy) { return v > 0 ? dy : dy * slope; }
+
+// The whole gradient of y. Its two sums fed the next BN, so that BN's backward pass is affine in (dy, y).
+HOST_DEVICE inline float whole_gradient(float dy, float y, float d_sum, float d_squares) {
+  return dy + (d_sum + 2 * d_squares * y);
+}
+
+// Pointers marked "optional" may be null.
+struct ConvForward {
+  ConvShape shape;
+  const void* x;
+  Activation pre;
+  const float* weight;
+  const float* bias;
+  const void* residual;  // optional
+  void* y;
+  float* sums;  // optional, [2, out]
+};
+
+struct ConvBackward {
+  ConvShape shape;
+  const void* x;
+  Activation pre;
+  const float* weight;
+  const void* y;  // read only with d_sums
+  const void* dy;
+  const float* d_sums;    // optional
+  const void* dx_so_far;  // optional: what x's other users sent back, to be added in
+  void* dx;               // optional
+  float* d_affine;        // [2, in]; given when dx and pre.affine are
+  float* d_weight;        // optional
+  float* d_bias;          // given when d_weight is
+  void* d_residual;       // optional, and only with d_sums: receives the whole gradient of y
+};
+
+}  // namespace conmatch

@@ -1,0 +1,191 @@
+// The fused convolution spelt out: element-wise passes around a bare convolution. With PlainConv this
+// defines the op, takes any shape and is the oracle for every faster kernel. With cuDNN it is their rival.
+#pragma once
+
+#include "kernels/functors/channels.h"
+#include "kernels/patterns.h"
+
+namespace conmatch {
+
+// A bare convolution has three methods, and says which of two weight layouts it reads and writes.
+enum class WeightLayout { kTapInOut, kOutTapIn };
+
+// Copies weights from PyTorch's layout into `layout`, or back.
+template <class From, class To>
+struct Relayout {
+  ConvShape s;
+  WeightLayout layout;
+  bool back;
+  const From* from;
+  To* to;
+
+  HOST_DEVICE void operator()(int64_t i) const {
+    const int64_t tap = i % s.taps(), in = i / s.taps() % s.in, out = i / s.taps() / s.in;
+    const int64_t j = layout == WeightLayout::kTapInOut ? (tap * s.in + in) * s.out + out
+                                                        : (out * s.taps() + tap) * s.in + in;
+    to[back ? i : j] = To(static_cast<float>(from[back ? j : i]));
+  }
+};
+
+// One thread, one result, one loop.
+template <class T>
+struct PlainConv {
+  using Result = float;
+  static constexpr WeightLayout kLayout = WeightLayout::kTapInOut;
+
+  struct Pixel {
+    int64_t image;
+    int y, x;
+    HOST_DEVICE Pixel(int64_t index, int height, int width)
+        : image(index / (int64_t{height} * width)),
+          y(static_cast<int>(index / width % height)),
+          x(static_cast<int>(index % width)) {}
+  };
+
+  // The input pixel that an output pixel sees through a tap, or -1 in the padding.
+  HOST_DEVICE static int64_t source(const ConvShape& s, const Pixel& p, int tap) {
+    const int y = p.y * s.stride + tap / s.kernel - s.pad(), x = p.x * s.stride + tap % s.kernel - s.pad();
+    return y < 0 || y >= s.height || x < 0 || x >= s.width ? -1 : (p.image * s.height + y) * s.width + x;
+  }
+
+  struct Forward {
+    ConvShape s;
+    const T *a, *w;
+    float* y;
+
+    HOST_DEVICE void operator()(int64_t pixel, int out) const {
+      const Pixel p(pixel, s.out_height(), s.out_width());
+      float sum = 0;
+      for (int tap = 0; tap < s.taps(); ++tap) {
+        const int64_t from = source(s, p, tap);
+        if (from < 0) continue;
+        for (int in = 0; in < s.in; ++in) sum += a[from * s.in + in] * w[(tap * s.in + in) * s.out + out];
+      }
+      y[pixel * s.out + out] = sum;
+    }
+  };
+
+  struct DataGrad {
+    ConvShape s;
+    const T *g, *w;
+    float* da;
+
+    HOST_DEVICE void operator()(int64_t pixel, int in) const {
+      const Pixel p(pixel, s.height, s.width);
+      float sum = 0;
+      for (int tap = 0; tap < s.taps(); ++tap) {
+        const int y = p.y + s.pad() - tap / s.kernel, x = p.x + s.pad() - tap % s.kernel;
+        if (y < 0 || x < 0 || y % s.stride != 0 || x % s.stride != 0) continue;
+        if (y / s.stride >= s.out_height() || x / s.stride >= s.out_width()) continue;
+        const int64_t from = (p.image * s.out_height() + y / s.stride) * s.out_width() + x / s.stride;
+        for (int out = 0; out < s.out; ++out)
+          sum += g[from * s.out + out] * w[(tap * s.in + in) * s.out + out];
+      }
+      da[pixel * s.in + in] = sum;
+    }
+  };
+
+  // A row of the sum is one line of output pixels.
+  struct WeightGrad : StoreTotals {
+    ConvShape s;
+    const T *a, *g;
+
+    HOST_DEVICE Terms<1> operator()(int64_t line, int weight) const {
+      const int out = weight % s.out, in = weight / s.out % s.in, tap = weight / s.out / s.in;
+      float sum = 0;
+      for (Pixel p(line, s.out_height(), 1); p.x < s.out_width(); ++p.x) {
+        const int64_t from = source(s, p, tap);
+        if (from >= 0) sum += a[from * s.in + in] * g[(line * s.out_width() + p.x) * s.out + out];
+      }
+      return {sum};
+    }
+  };
+
+  Backend& backend;
+
+  void forward(const ConvShape& s, const T* a, const T* w, float* y) const {
+    for_cells(backend, s.out_pixels(), s.out, Forward{s, a, w, y});
+  }
+  void data_grad(const ConvShape& s, const T* g, const T* w, float* da) const {
+    for_cells(backend, s.in_pixels(), s.in, DataGrad{s, g, w, da});
+  }
+  void weight_grad(const ConvShape& s, const T* a, const T* g, float* dw) const {
+    sum_columns(backend, int64_t{s.batch} * s.out_height(), s.weights(),
+                WeightGrad{{dw, s.weights()}, s, a, g});
+  }
+};
+
+template <class T, class Bare>
+class UnfusedConv {
+ public:
+  UnfusedConv(Backend& backend, const Bare& bare) : backend_(backend), bare_(bare) {}
+
+  void operator()(const ConvForward& c) {
+    const ConvShape& s = c.shape;
+    auto* y = static_cast<T*>(c.y);
+    Result* raw = temporary<Result>(s.out_pixels() * s.out);
+    bare_.forward(s, activated(s, c.x, c.pre), weights(s, c.weight), raw);
+    for_cells(backend_, s.out_pixels(), s.out,
+              AddOn<T, Result>{raw, c.bias, static_cast<const T*>(c.residual), y, s.out});
+    if (c.sums != nullptr) sum_columns(backend_, s.out_pixels(), s.out, ChannelSums<T>{{c.sums, s.out}, y});
+  }
+
+  void operator()(const ConvBackward& c) {
+    const ConvShape& s = c.shape;
+    const T* g = static_cast<const T*>(c.dy);
+    if (c.d_sums != nullptr) {
+      T* whole =
+          c.d_residual != nullptr ? static_cast<T*>(c.d_residual) : temporary<T>(s.out_pixels() * s.out);
+      for_cells(backend_, s.out_pixels(), s.out,
+                WholeGradient<T>{g, static_cast<const T*>(c.y), c.d_sums, whole, s.out});
+      g = whole;
+    }
+    if (c.dx != nullptr) data_grad(c, g);
+    if (c.d_weight == nullptr) return;
+    Result* dw = temporary<Result>(s.weights());
+    bare_.weight_grad(s, activated(s, c.x, c.pre), g, dw);
+    for_each(backend_, s.weights(), Relayout<Result, float>{s, Bare::kLayout, true, dw, c.d_weight});
+    sum_columns(backend_, s.out_pixels(), s.out, ColumnSum<T>{{c.d_bias, s.out}, g});
+  }
+
+ private:
+  using Result = typename Bare::Result;
+
+  void data_grad(const ConvBackward& c, const T* g) {
+    const ConvShape& s = c.shape;
+    const auto *x = static_cast<const T*>(c.x), *so_far = static_cast<const T*>(c.dx_so_far);
+    auto* dx = static_cast<T*>(c.dx);
+    Result* da = temporary<Result>(s.in_pixels() * s.in);
+    bare_.data_grad(s, g, weights(s, c.weight), da);
+    if (c.pre.affine == nullptr) {
+      for_cells(backend_, s.in_pixels(), s.in, AddOn<T, Result>{da, nullptr, so_far, dx, s.in});
+    } else {
+      sum_columns(backend_, s.in_pixels(), s.in,
+                  ActivateGrad<T, Result>{{c.d_affine, s.in}, x, c.pre, da, so_far, dx, 1});
+    }
+  }
+
+  const T* activated(const ConvShape& s, const void* x, const Activation& pre) {
+    if (pre.affine == nullptr) return static_cast<const T*>(x);
+    T* a = temporary<T>(s.in_pixels() * s.in);
+    for_cells(backend_, s.in_pixels(), s.in, Activate<T, T>{static_cast<const T*>(x), pre, a, s.in, 1});
+    return a;
+  }
+
+  const T* weights(const ConvShape& s, const float* master) {
+    T* w = temporary<T>(s.weights());
+    for_each(backend_, s.weights(), Relayout<float, T>{s, Bare::kLayout, false, master, w});
+    return w;
+  }
+
+  template <class U>
+  U* temporary(int64_t count) {
+    return static_cast<U*>(held_.emplace_back(backend_.borrow(count * sizeof(U))).get());
+  }
+
+  Backend& backend_;
+  Bare bare_;
+  std::vector<std::shared_ptr<void>> held_;
+};
+
+}  // namespace conmatch

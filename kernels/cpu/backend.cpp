@@ -1,0 +1,74 @@
+// The CPU as a back end. Work runs as it is queued, and "replaying" a step is running it again.
+#include <omp.h>
+
+#include <cstdlib>
+
+#include "kernels/cpu/conv.h"
+#include "kernels/cpu/patterns.h"
+
+namespace conmatch {
+namespace cpu {
+
+std::vector<InstructionSet> supported_instruction_sets() {
+  std::vector<InstructionSet> sets{InstructionSet::kPortable};
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) sets.push_back(InstructionSet::kAvx2);
+  // Every processor with these two has the other parts of AVX-512 that simd.h asks for.
+  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
+    sets.push_back(InstructionSet::kAvx512);
+#endif
+  return sets;
+}
+
+const char* name_of(InstructionSet set) {
+  return set == InstructionSet::kAvx512 ? "AVX-512" : set == InstructionSet::kAvx2 ? "AVX2" : "portable";
+}
+
+void parallel(int count, const std::function<void(int)>& task) {
+  if (count == 1) return task(0);
+#pragma omp parallel for schedule(dynamic)
+  for (int i = 0; i < count; ++i) task(i);
+}
+
+namespace {
+
+class Cpu final : public Backend {
+ public:
+  std::string name() const override { return text("CPU (", name_of(set_), ")"); }
+  bool is_cuda() const override { return false; }
+  DType fastest_type() const override { return DType::kF32; }
+
+  std::shared_ptr<void> allocate(size_t bytes) override {
+    constexpr size_t kLine = 64;
+    void* memory = std::aligned_alloc(kLine, (bytes / kLine + 1) * kLine);
+    require(memory != nullptr, "out of memory, at a request for ", bytes >> 20, " MiB: try a smaller batch");
+    return {memory, std::free};
+  }
+  void zero(void* to, size_t bytes) override { memset(to, 0, bytes); }
+  void copy(void* to, const void* from, size_t bytes) override { memcpy(to, from, bytes); }
+  void upload(void* to, const void* host, size_t bytes) override { memcpy(to, host, bytes); }
+  std::function<void(void*)> download(const void* from, size_t bytes) override {
+    return [copy = std::string(static_cast<const char*>(from), bytes)](void* host) {
+      copy.copy(static_cast<char*>(host), copy.size());
+    };
+  }
+  void synchronize() override {}
+  std::function<void()> capture(const std::function<void()>& step) override { return step; }
+
+  void conv_forward(const ConvForward& conv) override { run(*this, set_, conv); }
+  void conv_backward(const ConvBackward& conv) override { run(*this, set_, conv); }
+  void matmul(const Matmul& product) override { run(*this, set_, product); }
+
+ private:
+  InstructionSet set_ = supported_instruction_sets().back();
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> open_cpu() { return std::make_unique<cpu::Cpu>(); }
+
+void set_threads(int count) { omp_set_num_threads(count); }
+int threads() { return omp_get_max_threads(); }
+
+}  // namespace conmatch

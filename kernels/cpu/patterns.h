@@ -1,0 +1,122 @@
+// The patterns of ../patterns.h as loops. Threads split the work only where no sum crosses the split.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+#include "kernels/teams.h"
+
+namespace conmatch::cpu {
+
+// Runs task(0) .. task(count - 1) on all threads. A task must not throw.
+void parallel(int count, const std::function<void(int)>& task);
+
+// Cuts [0, count) into spans that are worth a thread each, where an item costs about `cost` operations.
+struct Spans {
+  int64_t count, length;
+
+  Spans(int64_t count, int64_t cost)
+      : count(count), length(std::max<int64_t>({1, 16384 / std::max<int64_t>(cost, 1), count / 64})) {}
+  int size() const { return ceil_div(count, length); }
+
+  template <class Body>
+  void run(const Body& body) const {
+    parallel(size(), [&](int span) { body(span * length, std::min(count, (span + 1) * length)); });
+  }
+};
+
+template <class F>
+void for_each(int64_t count, const F& f) {
+  Spans(count, 1).run([&](int64_t begin, int64_t end) {
+    const F local = f;  // a copy that no store can alias, so that the loop vectorises
+    for (int64_t i = begin; i < end; ++i) local(i);
+  });
+}
+
+template <class F>
+void for_cells(int64_t rows, int cols, const F& f) {
+  Spans(rows, cols).run([&f, cols](int64_t begin, int64_t end) {
+    const F local = f;
+    for (int64_t row = begin; row < end; ++row) {
+      for (int col = 0, width = cols; col < width; ++col) local(row, col);
+    }
+  });
+}
+
+// Functors are host and device code, so nvcc wants the workers that they are given to be both too.
+struct Row {
+  int index, cols;
+
+  HOST_DEVICE bool leads() const { return true; }
+  HOST_DEVICE void each(const auto& body) const {
+    for (int col = 0; col < cols; ++col) body(col);
+  }
+  HOST_DEVICE float sum(const auto& term) const {
+    double total = 0;
+    each([&](int col) { total += term(col); });
+    return static_cast<float>(total);
+  }
+  HOST_DEVICE Best best(const auto& value) const {
+    Best best{value(0), 0};
+    each([&](int col) {
+      if (const float v = value(col); v > best.value) best = {v, col};
+    });
+    return best;
+  }
+};
+
+template <class F>
+void for_rows(int rows, int cols, const F& f) {
+  Spans(rows, int64_t{8} * cols).run([&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) f(Row{static_cast<int>(row), cols});
+  });
+}
+
+template <class F>
+void sum_columns(int64_t rows, int cols, const F& f) {
+  const Spans spans(rows, std::min(cols, 256));
+  std::vector<TermsOf<F>> partial(static_cast<size_t>(spans.size()) * cols);
+  spans.run([&](int64_t begin, int64_t end) {
+    const F local = f;
+    auto* __restrict sums = &partial[begin / spans.length * cols];
+    for (int64_t row = begin; row < end; ++row) {
+      for (int col = 0, width = cols; col < width; ++col) {
+        const auto terms = local(row, col);
+        for (size_t k = 0; k < terms.size(); ++k) sums[col][k] += terms[k];
+      }
+    }
+  });
+  for (int col = 0; col < cols; ++col) {
+    TermsOf<F> totals{};
+    for (size_t at = col; at < partial.size(); at += cols) {
+      for (size_t k = 0; k < totals.size(); ++k) totals[k] += partial[at][k];
+    }
+    f.store(col, totals);
+  }
+}
+
+struct Image {
+  int index;
+  int* counters;
+
+  HOST_DEVICE void pass(int count, const auto& body) const {
+    for (int i = 0; i < count; ++i) body(i);
+  }
+  HOST_DEVICE void pass(int height, int width, const auto& body) const {
+    for (int y = 0; y < height; ++y) {
+      for (int x = 0; x < width; ++x) body(y, x);
+    }
+  }
+  HOST_DEVICE void add(int counter, int amount) const { counters[counter] += amount; }
+};
+
+template <class F>
+void for_images(int count, const F& f) {
+  parallel(count, [&](int index) {
+    int counters[kImageCounters];
+    f(Image{index, counters});
+  });
+}
+
+}  // namespace conmatch::cpu

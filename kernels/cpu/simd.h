@@ -1,0 +1,98 @@
+// One source for every instruction set. Kernels are templates over a vector type; `run_task` compiles them,
+// inlined whole, once for each set, and the processor picks at run time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernels/number.h"
+
+namespace conmatch::cpu {
+
+enum class InstructionSet { kPortable, kAvx2, kAvx512 };
+
+// Those that this processor has, the best last.
+std::vector<InstructionSet> supported_instruction_sets();
+const char* name_of(InstructionSet set);
+
+template <class Element, int kLanes>
+struct VectorOf {
+  using Type [[gnu::vector_size(sizeof(Element) * kLanes)]] = Element;
+};
+template <int kLanes>
+using Floats = typename VectorOf<float, kLanes>::Type;
+
+template <class V>
+constexpr int kLanesOf = sizeof(V) / sizeof(float);
+
+template <class V>
+V load(const float* from) {
+  V v;
+  memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class V>
+void store(float* to, V v) {
+  memcpy(to, &v, sizeof v);
+}
+
+template <class V>
+V load(const Bf16* from) {
+  typename VectorOf<uint16_t, kLanesOf<V>>::Type halves;
+  memcpy(&halves, from, sizeof halves);
+  return same_bits<V>(__builtin_convertvector(halves, typename VectorOf<uint32_t, kLanesOf<V>>::Type) << 16);
+}
+
+// The value that a T would hold.
+template <class T, class V>
+V rounded(V v) {
+  if constexpr (std::is_same_v<T, float>) return v;
+  const auto bits = same_bits<typename VectorOf<uint32_t, kLanesOf<V>>::Type>(v);
+  const auto nearest = (bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U;
+  return same_bits<V>((bits & 0x7fffffffU) > 0x7f800000U ? bits | 0x7fff0000U : nearest);
+}
+
+template <class V>
+void store(Bf16* to, V v) {
+  const auto bits = same_bits<typename VectorOf<uint32_t, kLanesOf<V>>::Type>(rounded<Bf16>(v));
+  const auto halves = __builtin_convertvector(bits >> 16, typename VectorOf<uint16_t, kLanesOf<V>>::Type);
+  memcpy(static_cast<void*>(to), &halves, sizeof halves);
+}
+
+// Calls body(V{}, first) for whole vectors of `count` channels, then for the rest, one lane at a time.
+template <class V, class Body>
+void over_channels(int count, const Body& body) {
+  int first = 0;
+  for (; first + kLanesOf<V> <= count; first += kLanesOf<V>) body(V{}, first);
+  for (; first < count; ++first) body(Floats<1>{}, first);
+}
+
+template <class Task>
+[[gnu::flatten]] void run_portable(const Task& task) {
+  task(Floats<4>{});
+}
+
+#ifdef __x86_64__
+template <class Task>
+[[gnu::flatten, gnu::target("avx2,fma")]] void run_avx2(const Task& task) {
+  task(Floats<8>{});
+}
+template <class Task>
+[[gnu::flatten, gnu::target("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma")]] void run_avx512(
+    const Task& task) {
+  task(Floats<16>{});
+}
+#endif
+
+// Calls task(V{}) with the widest vector of the set.
+template <class Task>
+void run_task([[maybe_unused]] InstructionSet set, const Task& task) {
+#ifdef __x86_64__
+  if (set == InstructionSet::kAvx512) return run_avx512(task);
+  if (set == InstructionSet::kAvx2) return run_avx2(task);
+#endif
+  run_portable(task);
+}
+
+}  // namespace conmatch::cpu

@@ -1,0 +1,133 @@
+#include "kernels/cuda/stream.cuh"
+
+#include <algorithm>
+
+namespace conmatch::cuda {
+namespace {
+
+// Destructors cannot throw. A release fails only after an error that the next checked call reports.
+template <class T>
+std::shared_ptr<T> owned(T* handle, cudaError_t (*release)(T*)) {
+  return {handle, release};
+}
+
+auto make_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags), "create an event");
+  return owned(event, cudaEventDestroy);
+}
+
+// Small reads are the frequent ones, and must not stall the stream. Large ones may.
+constexpr size_t kMostPinnedBytes = 1 << 16;
+
+}  // namespace
+
+void check(cudaError_t status, const char* what) {
+  if (status != cudaSuccess) fail("CUDA failed to ", what, ": ", cudaGetErrorString(status));
+}
+
+Stream::Stream(int index) {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  require(status == cudaSuccess, "no usable GPU: ", cudaGetErrorString(status),
+          status == cudaErrorInsufficientDriver ? " (or no NVIDIA driver is installed)" : "");
+  require(index < count, "no GPU ", index, ": this machine has ", count);
+  check(cudaGetDeviceProperties(&card_, index), "describe the card");
+  require(card_.major >= 8, "no usable GPU: ", card_.name, " has compute capability ", card_.major, ".",
+          card_.minor, ", and 8.0 is the least supported");
+  check(cudaSetDevice(index), "select the card");
+  check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
+}
+
+Stream::~Stream() {
+  cudaStreamSynchronize(stream_);
+  cudaStreamDestroy(stream_);
+}
+
+std::shared_ptr<void> Stream::allocate(size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  require(status != cudaErrorMemoryAllocation, name(), " is out of memory, at a request for ", bytes >> 20,
+          " MiB: try a smaller batch");
+  check(status, "allocate");
+  return owned(memory, cudaFree);  // which waits for the work that still uses it
+}
+
+void Stream::zero(void* to, size_t bytes) { check(cudaMemsetAsync(to, 0, bytes, stream_), "clear memory"); }
+
+void Stream::copy(void* to, const void* from, size_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "copy");
+}
+
+void Stream::upload(void* to, const void* host, size_t bytes) {
+  check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, stream_), "copy to the card");
+  synchronize();  // the caller may now change its buffer
+}
+
+std::function<void(void*)> Stream::download(const void* from, size_t bytes) {
+  std::shared_ptr<void> staging;
+  if (bytes > kMostPinnedBytes) {
+    staging = std::make_shared<std::byte[]>(bytes);
+  } else {
+    const auto idle = [](const std::shared_ptr<void>& buffer) { return buffer.use_count() == 1; };
+    if (std::none_of(pinned_.begin(), pinned_.end(), idle)) {
+      void* memory = nullptr;
+      check(cudaMallocHost(&memory, kMostPinnedBytes), "pin host memory");
+      pinned_.push_back(owned(memory, cudaFreeHost));
+    }
+    staging = *std::find_if(pinned_.begin(), pinned_.end(), idle);
+  }
+  const auto done = make_event(cudaEventDisableTiming);
+  check(cudaMemcpyAsync(staging.get(), from, bytes, cudaMemcpyDeviceToHost, stream_), "copy from the card");
+  check(cudaEventRecord(done.get(), stream_), "record an event");
+  return [=](void* host) {
+    check(cudaEventSynchronize(done.get()), "run the queued work");
+    memcpy(host, staging.get(), bytes);
+  };
+}
+
+void Stream::synchronize() { check(cudaStreamSynchronize(stream_), "run the queued work"); }
+
+std::function<void()> Stream::capture(const std::function<void()>& step) {
+  check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "begin a capture");
+  std::exception_ptr failure;
+  try {
+    step();
+  } catch (...) {
+    failure = std::current_exception();  // the capture must end even so
+  }
+  cudaGraph_t recorded = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(stream_, &recorded);
+  const auto graph = recorded != nullptr ? owned(recorded, cudaGraphDestroy) : nullptr;
+  if (failure) std::rethrow_exception(failure);
+  check(status, "capture the step");
+
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiate(&executable, graph.get(), 0), "build the step's graph");
+  return [this, executable = owned(executable, cudaGraphExecDestroy)] {
+    check(cudaGraphLaunch(executable.get(), stream_), "replay the step");
+  };
+}
+
+float Stream::time(const std::function<void()>& work) {
+  const auto start = make_event(cudaEventDefault), stop = make_event(cudaEventDefault);
+  check(cudaEventRecord(start.get(), stream_), "record an event");
+  work();
+  check(cudaEventRecord(stop.get(), stream_), "record an event");
+  check(cudaEventSynchronize(stop.get()), "run the queued work");
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "read a timer");
+  return milliseconds;
+}
+
+int Stream::resident_blocks_of(const void* kernel, int threads, size_t shared_bytes) {
+  if (const auto known = resident_.find(kernel); known != resident_.end()) return known->second;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(shared_bytes)),
+        "reserve shared memory");
+  int each = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared_bytes), "size a grid");
+  return resident_[kernel] = std::max(each, 1) * processors();
+}
+
+}  // namespace conmatch::cuda

@@ -1,0 +1,107 @@
+// From a data set to a network's input: draw images, draw each one's edits, apply them, normalise.
+#pragma once
+
+#include "kernels/functors/image_ops.h"
+#include "kernels/philox.h"
+
+namespace conmatch {
+
+// Where a batch's random numbers come from. Rows are counted in the global batch.
+struct RowRandomness {
+  RandomKey key;
+  const int* step;
+  int first_row;
+
+  HOST_DEVICE Random operator[](int64_t row) const {
+    return Random(key, *step, static_cast<uint32_t>(first_row + row));
+  }
+};
+
+// Uniform draws with replacement from a pool of (image, label) pairs.
+struct DrawImages {
+  RowRandomness randomness;
+  const int* pool;
+  int pool_size;
+  int* index;
+  int* label;
+
+  HOST_DEVICE void operator()(int64_t row) const {
+    const int* pair = pool + int64_t{2} * randomness[row].below(pool_size);
+    index[row] = pair[0], label[row] = pair[1];
+  }
+};
+
+// One image's edits, in order: three of RandAugment, Cutout, the weak view.
+using EditList = std::array<ImageEdit, 5>;
+
+enum class Strength { kClean, kWeak, kStrong };
+
+// TorchSSL's policy.
+struct DrawEdits {
+  RowRandomness randomness;
+  Strength strength;
+  bool flip;
+  int height, width;
+  EditList* lists;
+
+  HOST_DEVICE static float magnitude(ImageOp op, Random& random) {
+    switch (op) {
+      case ImageOp::kPosterize: return static_cast<float>(4 + random.below(4));
+      case ImageOp::kRotate: return random.uniform(-30, 30);
+      case ImageOp::kSolarize: return random.uniform(0, 256);
+      case ImageOp::kShearX:
+      case ImageOp::kShearY:
+      case ImageOp::kTranslateX:
+      case ImageOp::kTranslateY: return random.uniform(-0.3F, 0.3F);
+      default: return random.uniform(0.05F, 0.95F);
+    }
+  }
+
+  HOST_DEVICE void operator()(int64_t row) const {
+    Random random = randomness[row];
+    EditList& edits = lists[row];
+    for (ImageEdit& edit : edits) edit = {ImageOp::kNone, 0, 0, 0};
+    if (strength == Strength::kClean) return;
+    const auto below = [&](int count) { return static_cast<float>(random.below(count)); };
+    edits[4] = {ImageOp::kWeak, below(flip ? 2 : 1), below(2 * kWeakPad + 1), below(2 * kWeakPad + 1)};
+    if (strength == Strength::kWeak) return;
+    for (int i = 0; i < 3; ++i) {
+      const auto op = static_cast<ImageOp>(random.below(kRandAugmentOps));
+      edits[i] = {op, magnitude(op, random), 0, 0};
+    }
+    edits[3] = {ImageOp::kCutout, random.uniform(0, 0.5F), random.uniform(1, static_cast<float>(width)),
+                random.uniform(1, static_cast<float>(height))};
+  }
+};
+
+// The result is pixel * scale + shift. An image bounces between two canvases, which stay in cache.
+template <class T, int kChannels>
+struct ApplyEdits {
+  const uint8_t* images;
+  const EditList* lists;
+  uint8_t* canvases;  // two for each image
+  T* out;
+  int height, width;
+  float scale[3], shift[3];
+
+  template <class Team>
+  HOST_DEVICE void operator()(const Team& team) const {
+    const int64_t size = int64_t{height} * width * kChannels;
+    const uint8_t* image = images + team.index * size;
+    int done = 0;
+    for (const ImageEdit& edit : lists[team.index]) {
+      if (edit.op == ImageOp::kNone || edit.op == ImageOp::kIdentity) continue;
+      uint8_t* canvas = canvases + (2 * team.index + done++ % 2) * size;
+      ImageEditor<Team, kChannels>{team, image, canvas, height, width}.apply(edit);
+      image = canvas;
+    }
+    T* result = out + team.index * size;
+    team.pass(height * width, [&](int pixel) {
+      for (int c = 0, at = pixel * kChannels; c < kChannels; ++c, ++at) {
+        result[at] = T(times(static_cast<float>(image[at]), scale[c]) + shift[c]);
+      }
+    });
+  }
+};
+
+}  // namespace conmatch

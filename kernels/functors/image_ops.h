@@ -1,0 +1,200 @@
+// RandAugment's 14 ops, Cutout and the weak view, byte for byte as Pillow computes them.
+// Images are uint8 HWC with one or three channels. `team` is a loop on the CPU and a block on the GPU.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/teams.h"
+
+namespace conmatch {
+
+// clang-format off
+enum class ImageOp : int {
+  kNone = -1,
+  kAutocontrast, kBrightness, kColor, kContrast, kEqualize, kIdentity, kPosterize,
+  kRotate, kSharpness, kShearX, kShearY, kSolarize, kTranslateX, kTranslateY,
+  kCutout,  // v: side over width; x, y: centre
+  kWeak,    // v: mirror, 0 or 1; x, y: offset of the crop in the image padded by kWeakPad
+};
+// clang-format on
+constexpr int kRandAugmentOps = 14;
+constexpr int kWeakPad = 4;
+
+struct ImageEdit {
+  ImageOp op;
+  float v, x, y;
+};
+
+// A product that is rounded before it is added to anything. nvcc would fuse the two, and bytes would differ;
+// host compilers are told not to by -ffp-contract=off.
+#ifdef __CUDA_ARCH__
+__device__ inline float times(float a, float b) { return __fmul_rn(a, b); }
+__device__ inline double times(double a, double b) { return __dmul_rn(a, b); }
+#else
+HOST_DEVICE inline float times(float a, float b) { return a * b; }
+HOST_DEVICE inline double times(double a, double b) { return a * b; }
+#endif
+
+// One edit of one image, from `in` to `out`.
+template <class Team, int kChannels>
+struct ImageEditor {
+  Team team;
+  const uint8_t* in;
+  uint8_t* out;
+  int height, width;
+
+  HOST_DEVICE void apply(const ImageEdit& edit) const {
+    const double v = edit.v;
+    switch (edit.op) {
+      case ImageOp::kAutocontrast: return autocontrast();
+      case ImageOp::kBrightness: return blend(edit.v, [](int, int, int) { return 0; });
+      case ImageOp::kColor: return blend(edit.v, [&](int y, int x, int) { return luma(y, x); });
+      case ImageOp::kContrast: return contrast(edit.v);
+      case ImageOp::kEqualize: return equalize();
+      case ImageOp::kPosterize: return posterize(std::clamp(static_cast<int>(v), 1, 8));
+      case ImageOp::kRotate: return rotate(times(-v, M_PI / 180));
+      case ImageOp::kSharpness: return blend(edit.v, [&](int y, int x, int c) { return smooth(y, x, c); });
+      case ImageOp::kShearX: return affine(1, v, 0, 0, 1, 0);
+      case ImageOp::kShearY: return affine(1, 0, 0, v, 1, 0);
+      case ImageOp::kSolarize: return solarize(static_cast<int>(ceil(v)));
+      case ImageOp::kTranslateX: return affine(1, 0, floor(times(v, 1.0 * width) + 0.5), 0, 1, 0);
+      case ImageOp::kTranslateY: return affine(1, 0, 0, 0, 1, floor(times(v, 1.0 * height) + 0.5));
+      case ImageOp::kCutout: return cutout(times(v, 1.0 * width), edit.x, edit.y);
+      case ImageOp::kWeak: return weak(v != 0, static_cast<int>(edit.x), static_cast<int>(edit.y));
+      default: return paint([&](int y, int x, int c) { return at(y, x, c); });
+    }
+  }
+
+  HOST_DEVICE int at(int y, int x, int c) const { return in[(y * width + x) * kChannels + c]; }
+
+  HOST_DEVICE void paint(const auto& value) const {
+    team.pass(height, width, [&](int y, int x) {
+      uint8_t pixel[kChannels];  // all read before any is written, so that the channels share their work
+      for (int c = 0; c < kChannels; ++c) pixel[c] = static_cast<uint8_t>(value(y, x, c));
+      for (int c = 0; c < kChannels; ++c) out[(y * width + x) * kChannels + c] = pixel[c];
+    });
+  }
+
+  // Colour: each pixel is mixed with a base, in float32, and truncated.
+
+  HOST_DEVICE void blend(float factor, const auto& base) const {
+    paint([&](int y, int x, int c) {
+      const int d = base(y, x, c);
+      const float mixed = static_cast<float>(d) + times(factor, static_cast<float>(at(y, x, c) - d));
+      return std::clamp(static_cast<int>(mixed), 0, 255);
+    });
+  }
+
+  HOST_DEVICE int luma(int y, int x) const {
+    if (kChannels == 1) return at(y, x, 0);
+    return (19595 * at(y, x, 0) + 38470 * at(y, x, 1) + 7471 * at(y, x, 2) + 32768) >> 16;
+  }
+
+  HOST_DEVICE int smooth(int y, int x, int c) const {
+    if (y == 0 || x == 0 || y == height - 1 || x == width - 1) return at(y, x, c);
+    int sum = 4 * at(y, x, c) + 6;
+    for (int i = 0; i < 9; ++i) sum += at(y + i / 3 - 1, x + i % 3 - 1, c);
+    return sum / 13;
+  }
+
+  HOST_DEVICE void contrast(float factor) const {
+    team.pass(1, [&](int) { team.counters[0] = 0; });
+    team.pass(height, [&](int y) {
+      int sum = 0;
+      for (int x = 0; x < width; ++x) sum += luma(y, x);
+      team.add(0, sum);
+    });
+    const int pixels = height * width, mean = (2 * team.counters[0] + pixels) / (2 * pixels);
+    blend(factor, [&](int, int, int) { return mean; });
+  }
+
+  // Tone: each value maps to another.
+
+  HOST_DEVICE void posterize(int bits) const {
+    paint([&](int y, int x, int c) { return at(y, x, c) & (0xff00 >> bits); });
+  }
+
+  HOST_DEVICE void solarize(int threshold) const {
+    paint([&](int y, int x, int c) { return at(y, x, c) < threshold ? at(y, x, c) : 255 - at(y, x, c); });
+  }
+
+  // `map(p, low, high, below)` sees a channel's least and greatest values, and below[p], the number of
+  // pixels darker than p.
+  HOST_DEVICE void by_histogram(const auto& map) const {
+    int *below = team.counters, *range = team.counters + 256 * kChannels, *table = range + 2 * kChannels;
+    team.pass(256 * kChannels, [&](int i) { below[i] = 0; });
+    team.pass(height, width, [&](int y, int x) {
+      for (int c = 0; c < kChannels; ++c) team.add(256 * c + at(y, x, c), 1);
+    });
+    team.pass(kChannels, [&](int c) {
+      int low = 0, high = 0;
+      for (int p = 0, darker = 0; p < 256; ++p) {
+        const int count = below[256 * c + p];
+        if (darker == 0) low = p;
+        if (count > 0) high = p;
+        below[256 * c + p] = darker;
+        darker += count;
+      }
+      range[2 * c] = low, range[2 * c + 1] = high;
+    });
+    team.pass(kChannels, 256, [&](int c, int p) {
+      table[256 * c + p] = std::clamp(map(p, range[2 * c], range[2 * c + 1], below + 256 * c), 0, 255);
+    });
+    paint([&](int y, int x, int c) { return table[256 * c + at(y, x, c)]; });
+  }
+
+  HOST_DEVICE void autocontrast() const {
+    by_histogram([](int p, int low, int high, const int*) {
+      if (high == low) return p;
+      const double scale = 255.0 / (high - low);  // the brightest value sometimes becomes 254, and must
+      return static_cast<int>(times(1.0 * p, scale) - times(1.0 * low, scale));
+    });
+  }
+
+  HOST_DEVICE void equalize() const {
+    by_histogram([](int p, int, int high, const int* below) {
+      const int step = below[high] / 255;
+      return step == 0 ? p : (step / 2 + below[p]) / step;
+    });
+  }
+
+  // Geometry: each pixel is copied from another, or filled.
+
+  // Pixel (x, y) reads (ax + by + c, dx + ey + f), between pixel centres and in 16.16 fixed point.
+  HOST_DEVICE void affine(double a, double b, double c, double d, double e, double f) const {
+    const auto fixed = [](double t) { return static_cast<int>(floor(t * 65536 + 0.5)); };
+    const int x0 = fixed(c + a / 2 + b / 2), xx = fixed(a), xy = fixed(b);
+    const int y0 = fixed(f + d / 2 + e / 2), yx = fixed(d), yy = fixed(e);
+    paint([&](int y, int x, int channel) {
+      const int col = (x0 + xx * x + xy * y) >> 16, row = (y0 + yx * x + yy * y) >> 16;
+      return col >= 0 && col < width && row >= 0 && row < height ? at(row, col, channel) : 0;
+    });
+  }
+
+  HOST_DEVICE void rotate(double radians) const {
+    const double c = cos(radians), s = sin(radians), x = width / 2.0, y = height / 2.0;
+    affine(c, s, times(-c, x) - times(s, y) + x, -s, c, times(s, x) - times(c, y) + y);
+  }
+
+  // The square is pushed inward at the left and top, clipped at the right and bottom, and includes its ends.
+  HOST_DEVICE void cutout(double side, double centre_x, double centre_y) const {
+    const int left = static_cast<int>(fmax(0.0, centre_x - side / 2));
+    const int top = static_cast<int>(fmax(0.0, centre_y - side / 2));
+    const int last = side == 0 ? -1 : static_cast<int>(side);
+    paint([&](int y, int x, int c) {
+      if (x < left || x > left + last || y < top || y > top + last) return at(y, x, c);
+      return kChannels == 1 || c == 1 ? 123 : c == 0 ? 125 : 114;
+    });
+  }
+
+  HOST_DEVICE void weak(bool mirror, int offset_x, int offset_y) const {
+    const auto reflect = [](int i, int size) { return i < 0 ? -i : i >= size ? 2 * size - 2 - i : i; };
+    paint([&](int y, int x, int c) {
+      const int col = reflect(x + offset_x - kWeakPad, width);
+      return at(reflect(y + offset_y - kWeakPad, height), mirror ? width - 1 - col : col, c);
+    });
+  }
+};
+
+}  // namespace conmatch

@@ -1,0 +1,73 @@
+// Moving values about: gather, scatter, count, join.
+#pragma once
+
+#include "kernels/functors/channels.h"
+
+namespace conmatch {
+
+template <class T>
+struct TakeRows {
+  const T* table;
+  const int* index;
+  T* taken;
+  int cols;
+
+  HOST_DEVICE void operator()(int64_t row, int col) const {
+    taken[row * cols + col] = table[int64_t{index[row]} * cols + col];
+  }
+};
+
+// table[index[r]] = value[r] where mask[r] is set. Of rows with the same index the last wins, so each row
+// searches the batch (its columns) for a later rival, and no two ever write to one place.
+struct PutWhere {
+  int* table;
+  const int* index;
+  const int* value;
+  const float* mask;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const int r = row.index;
+    const float rivals = row.sum([&](int c) { return c > r && index[c] == index[r] ? mask[c] : 0.0F; });
+    if (row.leads() && mask[r] != 0 && rivals == 0) table[index[r]] = value[r];
+  }
+};
+
+// Column c counts the values that equal first + c. Exact up to 2^24 of them.
+struct CountValues : StoreTotals {
+  const int* values;
+  int first;
+  HOST_DEVICE Terms<1> operator()(int64_t i, int c) const { return {values[i] == first + c ? 1.0F : 0.0F}; }
+};
+
+// Up to kMost matrices side by side, and the matrix that they make. Null parts read as zeros.
+struct SideBySide {
+  static constexpr int kMost = 12;
+  float* parts[kMost];
+  int ends[kMost];  // the column of the whole at which each part ends
+  float* whole;
+  int cols;
+
+  HOST_DEVICE float* part_cell(int64_t row, int col) const {
+    float* cell = nullptr;
+    for (int k = 0, begin = 0; k < kMost; begin = ends[k++]) {
+      const bool inside = col >= begin && col < ends[k] && parts[k] != nullptr;
+      if (inside) cell = parts[k] + row * (ends[k] - begin) + (col - begin);
+    }
+    return cell;
+  }
+};
+
+struct Join : SideBySide {
+  HOST_DEVICE void operator()(int64_t row, int col) const {
+    const float* cell = part_cell(row, col);
+    whole[row * cols + col] = cell != nullptr ? *cell : 0;
+  }
+};
+
+struct Separate : SideBySide {
+  HOST_DEVICE void operator()(int64_t row, int col) const {
+    if (float* cell = part_cell(row, col)) *cell = whole[row * cols + col];
+  }
+};
+
+}  // namespace conmatch

@@ -1,0 +1,160 @@
+// Maths along the rows of an fp32 matrix. `row` is a loop on the CPU and a warp on the GPU.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/functors/elementwise.h"
+#include "kernels/teams.h"
+
+namespace conmatch {
+
+template <class Row, class T>
+HOST_DEVICE T* row_of(const Row& row, T* matrix) {
+  return matrix + int64_t{row.index} * row.cols;
+}
+
+// log(softmax(z)). The top class is kept out of the sum and log1p puts it back: a loss of 1e-9 on a
+// confident row would otherwise round to 0, and ConMatch-NP divides by it.
+struct LogSoftmax {
+  const float* z;
+  float top, log_sum;
+
+  template <class Row>
+  HOST_DEVICE LogSoftmax(const Row& row, const float* logits) : z(row_of(row, logits)) {
+    const Best best = row.best([&](int c) { return z[c]; });
+    top = best.value;
+    log_sum = log1pf(row.sum([&](int c) { return c == best.col ? 0.0F : expf(z[c] - top); }));
+  }
+  HOST_DEVICE float operator[](int c) const { return (z[c] - top) - log_sum; }
+};
+
+struct Softmax {
+  const float* z;
+  float* p;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const LogSoftmax log_p(row, z);
+    row.each([&](int c) { row_of(row, p)[c] = expf(log_p[c]); });
+  }
+};
+
+struct SoftmaxGrad {
+  const float* p;
+  const float* dp;
+  float* dz;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const float *value = row_of(row, p), *slope = row_of(row, dp);
+    const float mean = row.sum([&](int c) { return value[c] * slope[c]; });
+    row.each([&](int c) { row_of(row, dz)[c] = value[c] * (slope[c] - mean); });
+  }
+};
+
+// What a row should predict: a class, or a distribution over the classes.
+struct Target {
+  const int* labels;
+  const float* distributions;
+
+  HOST_DEVICE float operator()(const auto& row, int c) const {
+    if (labels != nullptr) return labels[row.index] == c ? 1 : 0;
+    return row_of(row, distributions)[c];
+  }
+};
+
+struct CrossEntropy {
+  Target q;
+  const float* z;
+  float* loss;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const LogSoftmax log_p(row, z);
+    const float total = row.sum([&](int c) { return -q(row, c) * log_p[c]; });
+    if (row.leads()) loss[row.index] = total;
+  }
+};
+
+struct CrossEntropyGrad {
+  Target q;
+  const float* z;
+  const float* d_loss;
+  float* dz;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const LogSoftmax log_p(row, z);
+    row.each([&](int c) { row_of(row, dz)[c] = d_loss[row.index] * (expf(log_p[c]) - q(row, c)); });
+  }
+};
+
+struct RowMax {
+  const float* x;
+  float* value;
+  int* col;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const Best best = row.best([&](int c) { return row_of(row, x)[c]; });
+    if (row.leads()) value[row.index] = best.value, col[row.index] = best.col;
+  }
+};
+
+struct RowDot {
+  const float* a;
+  const float* b;
+  float* dot;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const float total = row.sum([&](int c) { return row_of(row, a)[c] * row_of(row, b)[c]; });
+    if (row.leads()) dot[row.index] = total;
+  }
+};
+
+struct UnitRows {
+  const float* x;
+  float epsilon;
+  float* unit;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const float* v = row_of(row, x);
+    const float length = sqrtf(row.sum([&](int c) { return v[c] * v[c]; }) + epsilon);
+    row.each([&](int c) { row_of(row, unit)[c] = v[c] / length; });
+  }
+};
+
+// Zeroes all but the k greatest entries of a row. The lower column wins a tie.
+struct KeepTop {
+  const float* x;
+  int k;
+  float* kept;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const float* v = row_of(row, x);
+    Best last{INFINITY, -1};
+    const auto after_last = [&](int c) { return v[c] < last.value || (v[c] == last.value && c > last.col); };
+    for (int place = 0; place < k && place < row.cols; ++place) {
+      last = row.best([&](int c) { return after_last(c) ? v[c] : -INFINITY; });
+    }
+    row.each([&](int c) { row_of(row, kept)[c] = after_last(c) ? 0 : v[c]; });
+  }
+};
+
+// The mean of weight * x, as one row.
+struct Mean {
+  Operand weight;
+  const float* x;
+  float count;
+  float* mean;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const float total = row.sum([&](int i) { return weight[i] * x[i]; });
+    if (row.leads()) *mean = total / count;
+  }
+};
+
+struct MeanGrad {
+  Operand weight;
+  const float* d_mean;
+  float count;
+  float* dx;
+  HOST_DEVICE void operator()(int64_t i) const { dx[i] = *d_mean * weight[i] / count; }
+};
+
+}  // namespace conmatch

@@ -1,0 +1,8 @@
+// Stands in for cuda/ in a build without nvcc.
+#include "kernels/backend.h"
+
+namespace conmatch {
+
+std::unique_ptr<Backend> open_cuda(int) { fail("no usable GPU: this program was built without CUDA (nvcc)"); }
+
+}  // namespace conmatch

@@ -1,0 +1,34 @@
+#include "kernels/plain.h"
+
+#include "kernels/conv_unfused.h"
+
+namespace conmatch {
+namespace {
+
+template <class Conv>
+void run_plain_conv(Backend& backend, const Conv& conv) {
+  with_real_type(conv.shape.type,
+                 [&]<class T>(T) { UnfusedConv<T, PlainConv<T>>(backend, {backend})(conv); });
+}
+
+struct PlainMatmul {
+  Matmul p;
+
+  HOST_DEVICE Terms<1> operator()(int64_t i, int cell) const {
+    return {p.left(cell / p.n, static_cast<int>(i)) * p.right(static_cast<int>(i), cell % p.n)};
+  }
+  HOST_DEVICE void store(int cell, const Terms<1>& total) const {
+    p.c[cell] = total[0] + (p.bias != nullptr ? p.bias[cell % p.n] : 0.0F);
+  }
+};
+
+}  // namespace
+
+void run_plain(Backend& backend, const ConvForward& conv) { run_plain_conv(backend, conv); }
+void run_plain(Backend& backend, const ConvBackward& conv) { run_plain_conv(backend, conv); }
+
+void run_plain(Backend& backend, const Matmul& product) {
+  sum_columns(backend, product.k, product.m * product.n, PlainMatmul{product});
+}
+
+}  // namespace conmatch

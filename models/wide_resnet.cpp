@@ -1,0 +1,90 @@
+// Wide ResNet (Zagoruyko and Komodakis 2016, arXiv 1605.07146), wired and named as in TorchSSL:
+//
+//   conv1 -> block1 (16k channels) -> block2 (32k, stride 2) -> block3 (64k, stride 2) -> bn1 -> pool -> fc
+#include <regex>
+
+#include "models/network.h"
+
+namespace conmatch {
+namespace {
+
+constexpr NormAct::Options kNormAct{.epsilon = 1e-3F, .slope = 0.1F};
+
+class Block {
+ public:
+  Block(const Scope& scope, int in, int out, int stride)
+      : bn1_(scope / "bn1", in, kNormAct),
+        bn2_(scope / "bn2", out, kNormAct),
+        conv1_(scope / "conv1", in, out, 3, stride),
+        conv2_(scope / "conv2", out, out, 3),
+        activates_(stride == 1) {
+    if (in != out) shortcut_.emplace(scope / "convShortcut", in, out, 1, stride);
+  }
+
+  // `sums` says whether a batch norm reads the result.
+  Features operator()(const Pass& pass, const Features& x, bool sums) const {
+    const Prologue pre = activates_ ? bn1_(pass, x) : Prologue();
+    const Features h = conv1_(pass, x, {.pre = pre});
+    const Features skip = shortcut_ ? (*shortcut_)(pass, x, {.pre = pre, .sums = false}) : x;
+    return conv2_(pass, h, {.pre = bn2_(pass, h), .add = skip.values, .sums = sums});
+  }
+
+  bool activates() const { return activates_; }
+
+ private:
+  NormAct bn1_, bn2_;
+  Conv conv1_, conv2_;
+  std::optional<Conv> shortcut_;
+  // TorchSSL throws away what bn1 computes in the blocks that halve the map. Its weights rely on that.
+  bool activates_;
+};
+
+class WideResNet final : public Network {
+ public:
+  WideResNet(const Scope& scope, int depth, int k, int channels, int classes)
+      : width_(64 * k),
+        conv1_(scope / "conv1", channels, 16, 3),
+        bn1_(scope / "bn1", width_, kNormAct),
+        fc_(scope / "fc", width_, classes, normal(2.0 / (width_ + classes)), constant(0)) {
+    for (int group = 0, in = 16; group < 3; ++group) {
+      for (int i = 0, out = 16 * k << group; i < (depth - 4) / 6; ++i, in = out) {
+        blocks_.emplace_back(scope / text("block", group + 1, ".layer.", i), in, out,
+                             group > 0 && i == 0 ? 2 : 1);
+      }
+    }
+  }
+
+  Output operator()(const Pass& pass, const Tensor& images) const override {
+    Features x = conv1_(pass, {images, {}});
+    for (size_t i = 0; i < blocks_.size(); ++i) {
+      x = blocks_[i](pass, x, i + 1 == blocks_.size() || blocks_[i + 1].activates());
+    }
+    const Tensor features = activate_and_pool(x.values, bn1_(pass, x));
+    return {features, fc_(pass, features)};
+  }
+
+  int feature_width() const override { return width_; }
+
+ private:
+  int width_;
+  Conv conv1_;
+  std::vector<Block> blocks_;
+  NormAct bn1_;
+  Linear fc_;
+};
+
+}  // namespace
+
+std::unique_ptr<Network> make_wide_resnet(const std::string& name, const Scope& scope, int channels,
+                                          int classes) {
+  std::smatch parts;
+  if (name.size() > 16 || !std::regex_match(name, parts, std::regex(R"(wrn-(\d{1,6})-(\d{1,6}))")))
+    return nullptr;
+  const int depth = std::stoi(parts[1]), k = std::stoi(parts[2]);
+  require<UsageError>(depth >= 10 && depth <= 100 && depth % 6 == 4 && k >= 1 && k <= 20,
+                      "there is no model '", name,
+                      "': in wrn-D-K, D is one of 10, 16, 22, 28, ... 100, and K is 1 to 20");
+  return std::make_unique<WideResNet>(scope, depth, k, channels, classes);
+}
+
+}  // namespace conmatch

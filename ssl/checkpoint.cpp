@@ -1,0 +1,55 @@
+#include "ssl/checkpoint.h"
+
+#include <zlib.h>
+
+#include <cmath>
+
+namespace conmatch {
+namespace {
+
+constexpr const char* kFormat = "1";
+
+// CRC-32 of each array's name and bytes, in the order of the names.
+std::string checksum(const Arrays& arrays) {
+  uLong crc = 0;
+  for (const auto& [name, array] : arrays) {
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(name.data()), name.size());
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(array.bytes.data()), array.bytes.size());
+  }
+  return std::to_string(crc);
+}
+
+bool is_finite(const Array& array) {
+  for (size_t at = 0; array.type == DType::kF32 && at < array.bytes.size(); at += sizeof(float)) {
+    float value = 0;
+    memcpy(&value, &array.bytes[at], sizeof value);
+    if (!std::isfinite(value)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void write_checkpoint(const Path& path, const Path& previous, const State& state) {
+  Safetensors file{state.save(), {}};
+  for (const auto& [name, array] : file.arrays) {
+    require(is_finite(array), "training diverged: ", name, " is not finite; try a lower --lr");
+  }
+  file.metadata = {{"format", kFormat}, {"checksum", checksum(file.arrays)}};
+  write_file(path, file.serialize(), previous);
+}
+
+void read_checkpoint(const Path& path, const State& state) {
+  Safetensors file = Safetensors::read(path);
+  try {
+    require(file.metadata["format"] == kFormat, "it has format '", file.metadata["format"],
+            "', and this version reads ", kFormat);
+    require(file.metadata["checksum"] == checksum(file.arrays),
+            "it is damaged, for its checksum does not match");
+    state.restore(file.arrays);
+  } catch (const Error& error) {
+    fail("cannot use ", path.string(), ": ", error.what());
+  }
+}
+
+}  // namespace conmatch

@@ -1,0 +1,25 @@
+// Scoring the averaged weights on a test set.
+#pragma once
+
+#include "ssl/method.h"
+
+namespace conmatch {
+
+// Images in one pass outside training. Predictions do not depend on it.
+constexpr int kEvaluationBatch = 128;
+
+struct Evaluation {
+  double accuracy;                               // percent
+  std::vector<std::optional<double>> per_class;  // empty for a class without test images
+  // How well a score tells right predictions from wrong ones: the greatest probability, and the method's own.
+  std::optional<double> softmax_auc, confidence_auc;
+};
+
+// `images` are uint8, on the device. `method` may be null.
+Evaluation evaluate(const Network& network, const Method* method, const Augmenter& augmenter,
+                    const Tensor& images, const std::vector<int>& labels);
+
+// The chance that a right row scores above a wrong one, ties counting half. Empty unless there are both.
+std::optional<double> area_under_roc(const std::vector<float>& scores, const std::vector<bool>& right);
+
+}  // namespace conmatch

@@ -1,0 +1,45 @@
+// ConMatch-NP: of two strong views, the one that stays closer to the weak view is trusted more (Eq. 4).
+#include "ssl/methods/conmatch.h"
+
+namespace conmatch {
+namespace {
+
+constexpr double kEpsilon = 1e-8;
+
+class ConMatchNp final : public ConMatch {
+ public:
+  explicit ConMatchNp(Setup& setup)
+      : ConMatch(setup), similarity_(setup.settings.choice("similarity", "ce", {"ce", "l2", "cosine"})) {}
+
+  std::vector<Stage> stages(int steps) override {
+    return {encoder_stage(), {"fine-tuning", steps - encoder_steps(), std::bind_front(&Method::loss, this)}};
+  }
+
+  Tensor loss(Step& s) override {
+    const Joint out = forward(s);
+    const Tensor s_i = similarity(out[kWeak], out[kI]), s_j = similarity(out[kWeak], out[kJ]);
+    const Tensor total = s_i + s_j;
+    const Tensor c_i = s_i / total;
+    return classifier_loss(s, out, c_i, s_j / total);
+  }
+
+ private:
+  // Positive and finite, even where both views saturate on one class.
+  Tensor similarity(const Output& weak, const Output& strong) const {
+    const Tensor z_w = detach(weak.logits), z = detach(strong.logits);
+    if (similarity_ == "ce") return 1 / (cross_entropy(softmax(z_w), z) + kEpsilon);
+    if (similarity_ == "l2") return 1 / (length(z_w - z) + kEpsilon);
+    const Tensor lengths = maximum(length(weak.features) * length(strong.features), kEpsilon);
+    return maximum(row_dot(weak.features, strong.features) / lengths, 0) + kEpsilon;
+  }
+
+  static Tensor length(const Tensor& rows) { return square_root(row_dot(rows, rows)); }
+
+  std::string similarity_;
+};
+
+}  // namespace
+
+std::unique_ptr<Method> make_conmatch_np(Setup& setup) { return std::make_unique<ConMatchNp>(setup); }
+
+}  // namespace conmatch

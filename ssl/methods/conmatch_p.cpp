@@ -1,0 +1,88 @@
+// ConMatch-P: a small network learns how far to trust each strong view (Eq. 6 and 7, Algorithm 1).
+// The classifier and the estimator share one backward pass, and neither's terms reach the other.
+#include "models/confidence.h"
+#include "ssl/methods/conmatch.h"
+
+namespace conmatch {
+namespace {
+
+class ConMatchP final : public ConMatch {
+ public:
+  ConMatchP(Setup& setup, Estimator estimator)
+      : ConMatch(setup),
+        h_(std::move(estimator)),
+        estimator_steps_(setup.settings.integer(
+            "estimator_steps", std::min({10000, setup.steps / 20, setup.steps - encoder_steps()}), 0,
+            setup.steps - encoder_steps())),
+        hard_target_(setup.settings.choice("conf_target", "soft", {"soft", "hard"}) == "hard"),
+        beta_log_(setup.settings.real("beta_log", 1)),
+        lambda_conf_(setup.settings.real("lambda_conf", 1)),
+        lambda_conf_early_(setup.settings.real("lambda_conf_early", 0.1)),
+        lambda_conf_sup_(setup.settings.real("lambda_conf_sup", 1)) {}
+
+  std::vector<Stage> stages(int steps) override {
+    const auto estimator_alone = [this](Step& s) { return terms(s, lambda_conf_early_).estimator; };
+    return {encoder_stage(),
+            {"estimator", estimator_steps_, estimator_alone, {kEstimator}},
+            {"fine-tuning",
+             steps - encoder_steps() - estimator_steps_,
+             std::bind_front(&Method::loss, this),
+             {kNetwork, kEstimator}}};
+  }
+
+  Tensor loss(Step& s) override {
+    const Terms both = terms(s, lambda_conf_);
+    return both.classifier + both.estimator;
+  }
+
+  Tensor confidence(const Pass& pass, const Output& output) const override { return h_(pass, output); }
+
+ private:
+  struct Terms {
+    Tensor classifier, estimator;
+  };
+
+  Terms terms(Step& s, double lambda_conf) {
+    const Joint out = forward(s);
+    const std::vector<Tensor> logits = split(h_(s.pass(kEstimator), out.all), out.sizes);
+    const auto a = [&](View view) { return logits[out.place_of(view)]; };
+    const Tensor c_i = sigmoid(a(kI)), c_j = sigmoid(a(kJ));
+    const Tensor l_classifier = classifier_loss(s, out, c_i, c_j);
+
+    // Eq. 6: c H + log(1 / c) is least at c = 1 / H, so a view that strays from the weak one loses trust.
+    const Tensor z_w = detach(out[kWeak].logits);
+    const Tensor anchor = hard_target_ ? row_max(z_w).index : softmax(z_w);
+    const auto fit = [&](View view, const Tensor& c) {
+      const Tensor distrust = beta_log_ * binary_cross_entropy(1, a(view));
+      return mean(c * cross_entropy(anchor, detach(out[view].logits)) + distrust);
+    };
+    const Tensor fit_i = fit(kI, c_i);
+    const Tensor l_conf = s.log("loss_conf", fit_i + fit(kJ, c_j));
+
+    // On labeled images the truth is known.
+    const Tensor c_gt =
+        s.log("labeled_accuracy", equal(row_max(out[kLabeled].logits).index, s.labeled.labels));
+    const Tensor l_conf_sup = s.log("loss_conf_sup", mean(binary_cross_entropy(c_gt, a(kLabeled))));
+
+    return {l_classifier, lambda_conf * l_conf + lambda_conf_sup_ * l_conf_sup};
+  }
+
+  Estimator h_;
+  int estimator_steps_;
+  bool hard_target_;
+  double beta_log_, lambda_conf_, lambda_conf_early_, lambda_conf_sup_;
+};
+
+}  // namespace
+
+std::unique_ptr<Method> make_conmatch_p_with(Setup& setup, Estimator estimator) {
+  return std::make_unique<ConMatchP>(setup, std::move(estimator));
+}
+
+std::unique_ptr<Method> make_conmatch_p(Setup& setup) {
+  const Scope scope =
+      setup.add_group(kEstimator, setup.settings.real("estimator_lr", setup.groups.at(kNetwork).lr));
+  return make_conmatch_p_with(setup, ConfidenceNet(scope, setup.feature_width, setup.classes));
+}
+
+}  // namespace conmatch

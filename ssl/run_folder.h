@@ -1,0 +1,45 @@
+// A run on disk. Nothing is written until the first step has run, so a command that is refused leaves no
+// trace.
+#pragma once
+
+#include "ssl/trainer.h"
+
+namespace conmatch {
+
+using Config = std::map<std::string, Table>;  // config.toml: settings in "", then "plans" and "record"
+
+class RunFolder final : public Observer {
+ public:
+  // The configuration of the run in `folder`; empty if a new run can start there.
+  static Config stored_config(const Path& folder);
+
+  // Continues the run in `folder`, if there is one, from its last checkpoint. Throws if the settings or the
+  // data would give another result. `notice` hears of lesser changes.
+  RunFolder(Path folder, Learner& learner, const Dataset& data, const Settings& settings,
+            const std::function<void(const std::string&)>& notice);
+
+  bool finished() const { return finished_; }
+  // Of the last evaluation.
+  double accuracy() const { return accuracy_; }
+
+  void on_stage(const Stage&) override { write_config(); }
+  void on_report(const Report& report) override;
+  void on_save() override;
+
+ private:
+  void lock();
+  void require_same_run(Config stored, const std::function<void(const std::string&)>& notice) const;
+  void resume(const std::function<void(const std::string&)>& notice);
+  void write_config();
+
+  Path folder_;
+  Learner& learner_;
+  const Dataset& data_;
+  const Settings& settings_;
+  Table record_;  // facts about the run that are not settings
+  std::shared_ptr<FILE> metrics_;
+  bool finished_ = false;
+  double accuracy_ = 0, best_accuracy_ = 0;
+};
+
+}  // namespace conmatch

@@ -1,0 +1,149 @@
+#include "ssl/settings.h"
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+#include <utility>
+
+#include "kernels/error.h"
+
+namespace conmatch {
+namespace {
+
+constexpr size_t kLongestToml = 1 << 20;
+
+// The shortest text that reads back as the same number.
+template <class Number>
+std::string shortest(Number value) {
+  char digits[32];
+  return {digits, std::to_chars(std::begin(digits), std::end(digits), value).ptr};
+}
+
+std::string value_text(const toml::node& node, const Path& path, std::string_view key) {
+  if (const auto* value = node.as_string()) return value->get();
+  if (const auto* value = node.as_integer()) return shortest(value->get());
+  if (const auto* value = node.as_floating_point()) return shortest(value->get());
+  require(node.is_boolean(), path.string(), ": '", key, "' must be a string, a number, true or false");
+  return node.as_boolean()->get() ? "true" : "false";
+}
+
+// Levenshtein's.
+size_t edit_distance(const std::string& a, const std::string& b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      diagonal = std::exchange(
+          row[j], std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter != b[j - 1] ? 1 : 0)}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::map<std::string, Table> read_toml(const Path& path) {
+  require(!is_regular_file(path) || file_size(path) <= kLongestToml, path.string(),
+          " is over 1 MiB, the limit for settings");
+  try {
+    std::map<std::string, Table> tables{{"", {}}};
+    for (const auto& [key, node] : toml::parse(read_file(path))) {
+      if (const toml::table* inner = node.as_table()) {
+        Table& table = tables[std::string(key)];
+        for (const auto& [name, value] : *inner) table[std::string(name)] = value_text(value, path, name);
+      } else {
+        tables[""][std::string(key)] = value_text(node, path, key);
+      }
+    }
+    return tables;
+  } catch (const toml::parse_error& error) {
+    fail(path.string(), ", line ", error.source().begin.line, ": ", error.description());
+  }
+}
+
+std::string toml_string(const std::string& value) {
+  std::ostringstream out;
+  out << toml::toml_formatter(toml::value<std::string>(value), toml::format_flags::allow_unicode_strings);
+  return out.str();
+}
+
+template <class Number>
+Number Settings::number(const std::string& key, Number fallback, Number least, Number most) {
+  Number result = fallback;
+  if (const auto given = given_.find(key); given != given_.end()) {
+    const std::string& digits = given->second;
+    double value = 0;  // so that 1e6 is a whole number too
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    const bool fits =
+        error == std::errc() && end == digits.data() + digits.size() && value >= least && value <= most;
+    require<UsageError>(fits && static_cast<Number>(value) == value, key, " must be a ",
+                        std::is_integral_v<Number> ? "whole " : "", "number from ", least, " to ", most,
+                        ", not '", digits, "'");
+    result = static_cast<Number>(value);
+  }
+  put_in_force(key, shortest(result), false);
+  return result;
+}
+
+int Settings::integer(const std::string& key, int fallback, int least, int most) {
+  return number(key, fallback, least, most);
+}
+
+double Settings::real(const std::string& key, double fallback, double least, double most) {
+  return number(key, fallback, least, most);
+}
+
+bool Settings::flag(const std::string& key, bool fallback) {
+  const std::string value = choice(key, fallback ? "true" : "false", {"true", "false"});
+  put_in_force(key, value, false);
+  return value == "true";
+}
+
+std::string Settings::word(const std::string& key, const std::string& fallback) {
+  std::string value = given_.contains(key) ? given_.at(key) : fallback;
+  put_in_force(key, value, true);
+  return value;
+}
+
+std::string Settings::choice(const std::string& key, const std::string& fallback,
+                             const std::vector<std::string>& choices) {
+  std::string value = word(key, fallback), all;
+  for (const std::string& each : choices) all += (all.empty() ? "" : ", ") + each;
+  require<UsageError>(std::ranges::count(choices, value) > 0, "unknown ", key, " '", value,
+                      "'; the choices are ", all);
+  return value;
+}
+
+void Settings::put_in_force(const std::string& key, const std::string& value, bool is_string) {
+  std::erase_if(in_force_, [&](const Entry& entry) { return entry.key == key; });
+  in_force_.push_back({key, value, is_string});
+}
+
+void Settings::reject_unknown() const {
+  const Table known = in_force();
+  for (const auto& given : given_) {
+    if (known.contains(given.first)) continue;
+    const auto nearest = std::ranges::min_element(
+        known, {}, [&](const auto& entry) { return edit_distance(given.first, entry.first); });
+    fail<UsageError>("unknown setting '", given.first, "' for this method; the nearest that it has is '",
+                     nearest->first, "'");
+  }
+}
+
+Table Settings::in_force() const {
+  Table table;
+  for (const Entry& entry : in_force_) table[entry.key] = entry.value;
+  return table;
+}
+
+std::string Settings::to_toml() const {
+  std::string lines;
+  for (const Entry& entry : in_force_)
+    lines += text(entry.key, " = ", entry.is_string ? toml_string(entry.value) : entry.value, "\n");
+  return lines;
+}
+
+}  // namespace conmatch

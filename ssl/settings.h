@@ -1,0 +1,52 @@
+// A run's settings. There is no central list: whoever needs one asks for it, with its default and its range.
+// What has been asked for is what is in force, and anything else that the user gave is an error.
+#pragma once
+
+#include <climits>
+#include <map>
+#include <vector>
+
+#include "engine/files.h"
+
+namespace conmatch {
+
+using Table = std::map<std::string, std::string>;
+
+// A TOML file with its values as text. Top-level keys are in the table "".
+std::map<std::string, Table> read_toml(const Path& path);
+// `text` as a TOML string.
+std::string toml_string(const std::string& text);
+
+class Settings {
+ public:
+  Settings() = default;
+  explicit Settings(Table given) : given_(std::move(given)) {}
+
+  int integer(const std::string& key, int fallback, int least = 0, int most = INT_MAX);
+  double real(const std::string& key, double fallback, double least = 0, double most = 1e6);
+  bool flag(const std::string& key, bool fallback);
+  std::string word(const std::string& key, const std::string& fallback);
+  std::string choice(const std::string& key, const std::string& fallback,
+                     const std::vector<std::string>& choices);
+
+  // Throws for a key that was given and never asked for, naming the nearest that was.
+  void reject_unknown() const;
+
+  // In the form that `read_toml` gives them.
+  Table in_force() const;
+  std::string to_toml() const;
+
+ private:
+  template <class Number>
+  Number number(const std::string& key, Number fallback, Number least, Number most);
+  void put_in_force(const std::string& key, const std::string& value, bool is_string);
+
+  struct Entry {
+    std::string key, value;
+    bool is_string;
+  };
+  Table given_;
+  std::vector<Entry> in_force_;
+};
+
+}  // namespace conmatch

@@ -1,0 +1,118 @@
+#include "ssl/trainer.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+namespace conmatch {
+namespace {
+
+// Times stretches of steps. A GPU runs behind the host, so a stretch ends by waiting for it.
+class Stopwatch {
+ public:
+  explicit Stopwatch(Backend& backend) : backend_(backend) {}
+
+  void count_step(int images) {
+    if (!start_) start_ = std::chrono::steady_clock::now();
+    ++steps_, images_ += images;
+  }
+  void pause() {
+    backend_.synchronize();
+    if (start_) seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - *start_).count();
+    start_.reset();
+  }
+  std::optional<Speed> speed() const {
+    if (seconds_ == 0) return std::nullopt;
+    return Speed{1000 * seconds_ / steps_, images_ / seconds_};
+  }
+
+ private:
+  Backend& backend_;
+  std::optional<std::chrono::steady_clock::time_point> start_;
+  double seconds_ = 0, steps_ = 0, images_ = 0;
+};
+
+class Loop {
+ public:
+  Loop(Learner& learner, const Cadence& cadence, const std::vector<Observer*>& observers)
+      : learner_(learner), cadence_(cadence), observers_(observers) {}
+
+  bool run() {
+    int end = 0;
+    for (const Stage& stage : learner_.stages()) {
+      end += stage.steps;
+      if (step_ < end && !stopped_) run(stage, end);
+    }
+    return step_ == learner_.steps();
+  }
+
+ private:
+  // A stage's first step runs eagerly, which chooses the plans and fills the arena. The rest are replays.
+  void run(const Stage& stage, int end) {
+    device_.arena().trim();
+    learner_.step(stage);
+    for (Observer* observer : observers_) observer->on_stage(stage);
+    const auto replay = device_.capture([&] { learner_.step(stage); });
+    after_step(stage, end);
+    while (step_ < end && !stopped_) {
+      stopwatch_.count_step(learner_.images_per_step());
+      replay();
+      after_step(stage, end);
+    }
+  }
+
+  void after_step(const Stage& stage, int end) {
+    ++step_;
+    for (Observer* observer : observers_) observer->on_step(step_);
+    deliver_report();  // of the step before: the device has this one to work on meanwhile
+
+    const bool last = step_ == learner_.steps();
+    stopped_ = std::ranges::any_of(observers_, &Observer::wants_stop);
+    const bool evaluates = last || step_ % cadence_.evaluate == 0;
+    const bool saves = last || stopped_ || step_ % cadence_.save == 0;
+    if (evaluates || step_ % cadence_.log == 0 || step_ == end) {
+      report_ = {step_, stage.name, learner_.lr_at(step_ - 1), {}, {}, {}};
+      reading_ = learner_.meter().start_reading();
+    }
+    if (!evaluates && !saves && step_ != end) return;
+
+    stopwatch_.pause();
+    deliver_report(evaluates);
+    if (!saves) return;
+    for (Observer* observer : observers_) observer->on_save();
+  }
+
+  void deliver_report(bool evaluates = false) {
+    if (!reading_) return;
+    report_.means = std::exchange(reading_, nullptr)();
+    for (const auto& [name, value] : report_.means) {
+      require(std::isfinite(value), "training diverged: ", name, " is not finite by step ", report_.step,
+              "; try a lower --lr");
+    }
+    if (evaluates) report_.evaluation = learner_.evaluate(), report_.speed = stopwatch_.speed();
+    for (Observer* observer : observers_) observer->on_report(report_);
+  }
+
+  Learner& learner_;
+  const Cadence& cadence_;
+  const std::vector<Observer*>& observers_;
+  Device& device_ = learner_.state().device();
+  Stopwatch stopwatch_{device_.backend()};
+  int step_ = learner_.steps_done();
+  bool stopped_ = false;
+  Report report_{};                    // the next one,
+  std::function<Readings()> reading_;  // while its metrics are on their way
+};
+
+}  // namespace
+
+Cadence::Cadence(Settings& settings, int steps)
+    : log(settings.integer("log_every", std::clamp(steps / 40, 1, 500), 1)),
+      evaluate(settings.integer("eval_every", std::clamp(steps / 4, 1, 5000), 1)),
+      save(settings.integer("save_every", std::clamp(steps / 4, 1, 5000), 1)) {}
+
+bool train(Learner& learner, const Cadence& cadence, const std::vector<Observer*>& observers) {
+  return Loop(learner, cadence, observers).run();
+}
+
+}  // namespace conmatch

@@ -1,0 +1,44 @@
+// The one training loop. Files, progress bars and signals are its observers.
+#pragma once
+
+#include "ssl/learner.h"
+
+namespace conmatch {
+
+// In steps. None of them changes the weights.
+struct Cadence {
+  int log, evaluate, save;
+
+  Cadence(Settings& settings, int steps);
+};
+
+// Of the replayed steps so far in this process: evaluating, saving and each stage's first step are left out.
+struct Speed {
+  double ms_per_step, images_per_s;
+};
+
+struct Report {
+  int step;  // steps done
+  std::string stage;
+  double lr;
+  Readings means;  // over the steps since the last report
+  std::optional<Evaluation> evaluation;
+  std::optional<Speed> speed;  // with an evaluation
+};
+
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  // After the first step of a stage, so its plans are chosen and it is known to fit in memory.
+  virtual void on_stage(const Stage&) {}
+  // The step is queued; a GPU may still be at work on it.
+  virtual void on_step(int) {}
+  virtual void on_report(const Report&) {}
+  virtual void on_save() {}
+  virtual bool wants_stop() const { return false; }
+};
+
+// Trains from the learner's present step. Returns false if an observer stopped it, after a save.
+bool train(Learner& learner, const Cadence& cadence, const std::vector<Observer*>& observers);
+
+}  // namespace conmatch

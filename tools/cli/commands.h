@@ -1,0 +1,29 @@
+// The commands of `conmatch`, once their flags are parsed. Each returns the exit status.
+#pragma once
+
+#include "engine/device.h"
+#include "ssl/settings.h"
+
+namespace conmatch {
+
+struct TrainRequest {
+  Path out, recipe;
+  Table settings;  // from flags; they beat the recipe's
+};
+
+struct EvalRequest {
+  Path model, data;
+  std::string device = "auto", precision = "auto";
+  bool json = false;
+};
+
+int train_command(const TrainRequest& request);
+int eval_command(const EvalRequest& request);
+int list_command(const std::string& what);
+
+// `choice` is auto, cpu, cuda or cuda:N. With auto, a line in `notices` says why a GPU was not chosen.
+std::unique_ptr<Backend> open_backend(const std::string& choice, std::string& notices);
+// `choice` is auto, bf16 or fp32.
+DType precision_of(const std::string& choice, const Backend& backend);
+
+}  // namespace conmatch

@@ -1,0 +1,36 @@
+// --device and --precision
+#include <charconv>
+
+#include "tools/cli/commands.h"
+
+namespace conmatch {
+
+std::unique_ptr<Backend> open_backend(const std::string& choice, std::string& notices) {
+  if (choice == "cpu") return open_cpu();
+  if (choice == "cuda") return open_cuda(0);
+  if (choice == "auto") {
+    try {
+      return open_cuda(0);
+    } catch (const Error& error) {
+      notices += text("note: using the CPU; ", error.what(), "\n");
+      return open_cpu();
+    }
+  }
+  constexpr std::string_view kPrefix = "cuda:";
+  const char* end = choice.data() + choice.size();
+  int index = -1;
+  const bool parsed =
+      choice.starts_with(kPrefix) && std::from_chars(choice.data() + kPrefix.size(), end, index).ptr == end;
+  require<UsageError>(parsed && index >= 0, "unknown device '", choice,
+                      "'; the choices are auto, cpu, cuda, cuda:N");
+  return open_cuda(index);
+}
+
+DType precision_of(const std::string& choice, const Backend& backend) {
+  if (choice == "auto") return backend.fastest_type();
+  require<UsageError>(choice == "bf16" || choice == "fp32", "unknown precision '", choice,
+                      "'; the choices are auto, bf16, fp32");
+  return choice == "bf16" ? DType::kBf16 : DType::kF32;
+}
+
+}  // namespace conmatch

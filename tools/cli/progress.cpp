@@ -1,0 +1,72 @@
+#include "tools/cli/progress.h"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace conmatch {
+namespace {
+
+std::string duration(double seconds) {
+  const auto whole = static_cast<int64_t>(seconds + 0.5);
+  if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
+  if (whole < 86400) return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
+  return fmt::format("{}d{:02}h", whole / 86400, whole / 3600 % 24);
+}
+
+int terminal_width() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+Progress::Progress(int steps, std::string opening)
+    : steps_(steps), opening_(std::move(opening)), terminal_(isatty(STDERR_FILENO) != 0) {}
+
+void Progress::on_stage(const Stage& stage) {
+  fmt::print(stderr, "{}", std::exchange(opening_, ""));
+  stage_ = stage.name;
+  first_step_ = 0;
+}
+
+void Progress::on_step(int step) {
+  const auto now = Clock::now();
+  if (first_step_ == 0) first_step_ = step, started_ = now;
+  if (!terminal_ || now - drawn_ < std::chrono::milliseconds(100)) return;
+  drawn_ = now;
+  const std::string words = status(step);
+  const int room = terminal_width() - 1;  // a line that wraps cannot be drawn over
+  const int width = std::clamp(room - 3 - static_cast<int>(words.size()), 0, 30);
+  const std::string bar =
+      fmt::format("[{:<{}}] {}", std::string(int64_t{width} * step / steps_, '='), width, words);
+  fmt::print(stderr, "\r{:.{}}\033[K", bar, room);
+}
+
+void Progress::on_report(const Report& report) {
+  for (const auto& [name, value] : report.means) {
+    if (name == "loss") loss_ = value;
+  }
+  if (terminal_ && !report.evaluation) return;
+  clear();
+  const std::string score =
+      report.evaluation ? fmt::format("  accuracy {:.2f}%", report.evaluation->accuracy) : "";
+  fmt::print(stderr, "{}{}\n", status(report.step), score);
+}
+
+std::string Progress::status(int step) const {
+  std::string words = fmt::format("{}/{}  {}", step, steps_, stage_);
+  if (!std::isnan(loss_)) words += fmt::format("  loss {:.3f}", loss_);
+  if (step <= first_step_) return words;
+  const double each = std::chrono::duration<double>(Clock::now() - started_).count() / (step - first_step_);
+  return words + fmt::format("  {:.1f} steps/s  {} left", 1 / each, duration(each * (steps_ - step)));
+}
+
+void Progress::clear() const {
+  if (terminal_ && first_step_ > 0) fputs("\r\033[K", stderr);
+}
+
+}  // namespace conmatch

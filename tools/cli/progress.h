@@ -1,0 +1,34 @@
+// Progress on standard error: a bar on a terminal, plain lines otherwise.
+#pragma once
+
+#include <chrono>
+
+#include "ssl/trainer.h"
+
+namespace conmatch {
+
+class Progress final : public Observer {
+ public:
+  // `opening` is printed once the first step has run, so that a refusal is the only line.
+  Progress(int steps, std::string opening);
+  ~Progress() override { clear(); }
+
+  void on_stage(const Stage& stage) override;
+  void on_step(int step) override;
+  void on_report(const Report& report) override;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::string status(int step) const;
+  void clear() const;
+
+  int steps_;
+  std::string opening_, stage_;
+  bool terminal_;
+  double loss_ = NAN;
+  int first_step_ = 0;  // of this stage in this process, and when it ended: stages differ in speed
+  Clock::time_point started_, drawn_;
+};
+
+}  // namespace conmatch

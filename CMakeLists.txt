@@ -50,7 +50,7 @@ set(CONMATCH_OP_SOURCES
   engine/ops/elementwise.cpp engine/ops/indexing.cpp engine/ops/network.cpp engine/ops/rows.cpp
   engine/ops/update.cpp)
 set(CONMATCH_CUDA_SOURCES
-  kernels/cuda/backend.cu kernels/cuda/conv_mma.cu kernels/cuda/cublas.cu kernels/cuda/plans.cu
+  kernels/cuda/card.cu kernels/cuda/cublas.cu kernels/cuda/mma/conv.cu kernels/cuda/mma/weights.cu
   kernels/cuda/stream.cu kernels/cuda/trial.cu)
 if(CONMATCH_CUDNN_INCLUDE)
   list(APPEND CONMATCH_CUDA_SOURCES kernels/cuda/cudnn.cu)
@@ -67,13 +67,20 @@ else()
 endif()
 
 add_library(conmatch_cli OBJECT
-  tools/cli/devices.cpp tools/cli/eval.cpp tools/cli/list.cpp tools/cli/main.cpp tools/cli/progress.cpp
-  tools/cli/train.cpp)
+  tools/cli/devices.cpp tools/cli/eval.cpp tools/cli/list.cpp tools/cli/main.cpp tools/cli/plan_cache.cpp
+  tools/cli/progress.cpp tools/cli/train.cpp)
 target_link_libraries(conmatch_cli PUBLIC conmatch_options conmatch_dependencies)
 
-add_executable(conmatch_program)
-set_target_properties(conmatch_program PROPERTIES OUTPUT_NAME conmatch LINKER_LANGUAGE CXX)
-target_link_libraries(conmatch_program PRIVATE conmatch_cli conmatch_core)
+add_library(conmatch_op_table OBJECT tools/bench/op_inputs.cpp tools/bench/op_table.cpp)
+target_link_libraries(conmatch_op_table PUBLIC conmatch_options)
+
+# Makes bin/NAME from libraries, as the target NAME_program.
+function(conmatch_add_program name)
+  add_executable(${name}_program)
+  set_target_properties(${name}_program PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE CXX)
+  target_link_libraries(${name}_program PRIVATE ${ARGN})
+endfunction()
+conmatch_add_program(conmatch conmatch_cli conmatch_core)
 
 if(CONMATCH_TESTS)
   enable_testing()

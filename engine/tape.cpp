@@ -24,12 +24,16 @@ namespace {
 // One walk back along the tape, youngest op first.
 class Sweep final : Backward {
  public:
-  // With `targets`, only the ops that lead to them run.
-  Sweep(const Tensor& loss, const std::vector<Tensor>* targets)
-      : device_(loss.device()), keep_(targets != nullptr) {
-    require(loss.elements() == 1, "backward: the loss must have one element, not ", loss.shape());
-    if (is_constant(loss)) return;
-    collect(loss.origin.node.get());
+  // With `targets`, only the ops that lead to them run, and the tape is kept.
+  Sweep(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
+        const std::vector<Tensor>* targets)
+      : device_(outputs.at(0).device()), keep_(targets != nullptr) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      require_shape("backward", seeds.at(i), outputs[i].shape());
+      if (is_constant(outputs[i])) continue;
+      collect(outputs[i].origin.node.get());
+      accumulate(key(outputs[i].origin), seeds[i]);
+    }
     if (keep_) {
       for (const Tensor& target : *targets)
         kept_.insert(key(target.origin)), wanted_.insert(target.origin.node.get());
@@ -37,7 +41,6 @@ class Sweep final : Backward {
     for (const auto& [time, node] : nodes_) {
       if (!keep_ || feeds_wanted(*node)) wanted_.insert(node);
     }
-    gradients_[key(loss.origin)] = filled(device_, loss.shape(), 1);
     for (auto entry = nodes_.rbegin(); entry != nodes_.rend(); ++entry) visit(*entry->second);
   }
 
@@ -55,6 +58,11 @@ class Sweep final : Backward {
     for (const Origin& input : node->inputs) collect(input.node.get());
   }
 
+  void accumulate(const Key& tensor, const Tensor& gradient) {
+    Tensor& sum = gradients_[tensor];
+    sum = sum ? add_gradients(sum, gradient) : gradient;
+  }
+
   bool feeds_wanted(const Node& node) const {
     return std::ranges::any_of(
         node.inputs, [&](const Origin& input) { return input.node && wanted_.contains(input.node.get()); });
@@ -67,10 +75,7 @@ class Sweep final : Backward {
     if (reached && feeds_wanted(node)) {
       require(node.pullback != nullptr, "backward: this tape has been used up");
       node.pullback(*this);
-      for (const auto& [input, gradient] : std::exchange(results_, {})) {
-        Tensor& sum = gradients_[input];
-        sum = sum ? add_gradients(sum, gradient) : gradient;
-      }
+      for (const auto& [input, gradient] : std::exchange(results_, {})) accumulate(input, gradient);
     }
     if (!keep_) {
       if (reached && node.destination && dy(0).memory() != node.destination.memory())
@@ -151,10 +156,15 @@ Tensor detach(Tensor value) {
   return value;
 }
 
-void backward(const Tensor& loss) { const Sweep sweep(loss, nullptr); }
+void backward(const Tensor& loss) { const Sweep sweep({loss}, {filled(loss.device(), {1}, 1)}, nullptr); }
 
 std::vector<Tensor> grad(const Tensor& loss, const std::vector<Tensor>& inputs) {
-  const Sweep sweep(loss, &inputs);
+  return grad({loss}, {filled(loss.device(), {1}, 1)}, inputs);
+}
+
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
+                         const std::vector<Tensor>& inputs) {
+  const Sweep sweep(outputs, seeds, &inputs);
   std::vector<Tensor> gradients;
   for (const Tensor& input : inputs) {
     require(!is_constant(input), "grad: an input is a constant; make it a variable before it is used");

@@ -40,9 +40,12 @@ Tensor variable(Tensor value, const Tensor& destination = {});
 Tensor detach(Tensor value);
 inline bool is_constant(const Tensor& tensor) { return !tensor.origin.node; }
 
-// Differentiates a loss of one element for all variables, and uses up its tape.
+// Differentiates a loss of shape [1] for all variables, and uses up its tape.
 void backward(const Tensor& loss);
 // The gradients for `inputs` alone, zero where none arrives. Destinations and the tape stay as they are.
 std::vector<Tensor> grad(const Tensor& loss, const std::vector<Tensor>& inputs);
+// The same for a loss that is not on the tape, but whose gradients for `outputs` are `seeds`.
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
+                         const std::vector<Tensor>& inputs);
 
 }  // namespace conmatch

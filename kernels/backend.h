@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,15 +23,22 @@ struct Matmul {
   const float* bias;  // or null
   float* c;
 
+  std::string name() const {
+    return text("matmul ", m, "x", k, a_transposed ? " T" : "", " by ", k, "x", n, b_transposed ? " T" : "",
+                bias ? " bias" : "");
+  }
   HOST_DEVICE float left(int row, int i) const { return a_transposed ? a[i * m + row] : a[row * k + i]; }
   HOST_DEVICE float right(int i, int col) const { return b_transposed ? b[col * k + i] : b[i * n + col]; }
 };
 
 // Where several kernels can do one job, the one that does it. Results repeat only under the same plans.
 struct Plans {
-  std::map<std::string, std::string> chosen;  // job -> kernel; an entry made beforehand is honoured
-  std::string preferred;                      // a kernel that wins every job it can do, untimed
-  std::vector<std::string> dropped;           // kernels that gave a wrong result, with the job
+  using Choices = std::map<std::string, std::string>;  // job -> kernel
+
+  Choices chosen;                    // those in use. An entry made beforehand is honoured
+  std::string preferred;             // otherwise, this kernel, wherever it fits
+  Choices fastest;                   // otherwise, the winner of a race, now or in an earlier process
+  std::vector<std::string> dropped;  // kernels that gave a wrong result, each with its job
 };
 
 class Backend {
@@ -54,9 +62,15 @@ class Backend {
   // Returns a function that repeats the work that `step` queues. None of it has run yet.
   virtual std::function<void()> capture(const std::function<void()>& step) = 0;
 
+  // The names that `plans.preferred` can take.
+  virtual std::vector<std::string> kernels() const = 0;
   virtual void conv_forward(const ConvForward& conv) = 0;
   virtual void conv_backward(const ConvBackward& conv) = 0;
   virtual void matmul(const Matmul& product) = 0;
+
+  // A promise that these weights stay as they are for as long as the result is held. A back end that
+  // rearranges weights for its kernels may then do so for all of them at once.
+  virtual std::shared_ptr<void> hold_weights(std::span<const float>) { return nullptr; }
 
   // A kernel's temporary memory. Work is ordered, so it may be let go once its last user is queued.
   template <class T>

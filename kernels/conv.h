@@ -56,6 +56,11 @@ struct ConvForward {
   const void* residual;  // optional
   void* y;
   float* sums;  // optional, [2, out]
+
+  std::string name() const {
+    return text("forward ", shape.name(), pre.affine ? " pre" : "", residual ? " add" : "",
+                sums ? " sums" : "");
+  }
 };
 
 struct ConvBackward {
@@ -72,6 +77,11 @@ struct ConvBackward {
   float* d_weight;        // optional
   float* d_bias;          // given when d_weight is
   void* d_residual;       // optional, and only with d_sums: receives the whole gradient of y
+
+  std::string name() const {
+    return text("backward ", shape.name(), pre.affine ? " pre" : "", d_residual ? " add" : "",
+                d_sums ? " sums" : "", dx ? (dx_so_far ? " dx+" : " dx") : "", d_weight ? " dw" : "");
+  }
 };
 
 }  // namespace conmatch

@@ -7,7 +7,7 @@
 
 namespace conmatch {
 
-// A bare convolution has three methods, and says which of two weight layouts it reads and writes.
+// A bare convolution has three methods. The data gradient reads kOutTapIn, and the others use its layout.
 enum class WeightLayout { kTapInOut, kOutTapIn };
 
 // Copies weights from PyTorch's layout into `layout`, or back.
@@ -31,7 +31,7 @@ struct Relayout {
 template <class T>
 struct PlainConv {
   using Result = float;
-  static constexpr WeightLayout kLayout = WeightLayout::kTapInOut;
+  static WeightLayout layout() { return WeightLayout::kTapInOut; }
 
   struct Pixel {
     int64_t image;
@@ -78,8 +78,9 @@ struct PlainConv {
         if (y < 0 || x < 0 || y % s.stride != 0 || x % s.stride != 0) continue;
         if (y / s.stride >= s.out_height() || x / s.stride >= s.out_width()) continue;
         const int64_t from = (p.image * s.out_height() + y / s.stride) * s.out_width() + x / s.stride;
-        for (int out = 0; out < s.out; ++out)
-          sum += g[from * s.out + out] * w[(tap * s.in + in) * s.out + out];
+        for (int out = 0; out < s.out; ++out) {
+          sum += g[from * s.out + out] * w[(out * s.taps() + tap) * s.in + in];
+        }
       }
       da[pixel * s.in + in] = sum;
     }
@@ -124,7 +125,7 @@ class UnfusedConv {
     const ConvShape& s = c.shape;
     auto* y = static_cast<T*>(c.y);
     Result* raw = temporary<Result>(s.out_pixels() * s.out);
-    bare_.forward(s, activated(s, c.x, c.pre), weights(s, c.weight), raw);
+    bare_.forward(s, activated(s, c.x, c.pre), weights(s, c.weight, Bare::layout()), raw);
     for_cells(backend_, s.out_pixels(), s.out,
               AddOn<T, Result>{raw, c.bias, static_cast<const T*>(c.residual), y, s.out});
     if (c.sums != nullptr) sum_columns(backend_, s.out_pixels(), s.out, ChannelSums<T>{{c.sums, s.out}, y});
@@ -144,7 +145,7 @@ class UnfusedConv {
     if (c.d_weight == nullptr) return;
     Result* dw = temporary<Result>(s.weights());
     bare_.weight_grad(s, activated(s, c.x, c.pre), g, dw);
-    for_each(backend_, s.weights(), Relayout<Result, float>{s, Bare::kLayout, true, dw, c.d_weight});
+    for_each(backend_, s.weights(), Relayout<Result, float>{s, Bare::layout(), true, dw, c.d_weight});
     sum_columns(backend_, s.out_pixels(), s.out, ColumnSum<T>{{c.d_bias, s.out}, g});
   }
 
@@ -156,7 +157,7 @@ class UnfusedConv {
     const auto *x = static_cast<const T*>(c.x), *so_far = static_cast<const T*>(c.dx_so_far);
     auto* dx = static_cast<T*>(c.dx);
     Result* da = temporary<Result>(s.in_pixels() * s.in);
-    bare_.data_grad(s, g, weights(s, c.weight), da);
+    bare_.data_grad(s, g, weights(s, c.weight, WeightLayout::kOutTapIn), da);
     if (c.pre.affine == nullptr) {
       for_cells(backend_, s.in_pixels(), s.in, AddOn<T, Result>{da, nullptr, so_far, dx, s.in});
     } else {
@@ -172,9 +173,9 @@ class UnfusedConv {
     return a;
   }
 
-  const T* weights(const ConvShape& s, const float* master) {
+  const T* weights(const ConvShape& s, const float* master, WeightLayout layout) {
     T* w = temporary<T>(s.weights());
-    for_each(backend_, s.weights(), Relayout<float, T>{s, Bare::kLayout, false, master, w});
+    for_each(backend_, s.weights(), Relayout<float, T>{s, layout, false, master, w});
     return w;
   }
 

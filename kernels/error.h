@@ -1,6 +1,7 @@
 // The two ways to fail. A message is one line that names the cause.
 #pragma once
 
+#include <cstdio>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -21,6 +22,11 @@ std::string text(const Parts&... parts) {
   std::ostringstream out;
   (out << ... << parts);
   return out.str();
+}
+
+template <class... Parts>
+void warn(const Parts&... parts) {
+  fputs(text("warning: ", parts..., "\n").c_str(), stderr);
 }
 
 template <class Kind = Error, class... Parts>

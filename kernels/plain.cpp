@@ -11,9 +11,15 @@ void run_plain_conv(Backend& backend, const Conv& conv) {
                  [&]<class T>(T) { UnfusedConv<T, PlainConv<T>>(backend, {backend})(conv); });
 }
 
+// Neighbouring threads should read neighbouring memory. So they share a cell's sum if B is transposed, and
+// take a cell each if not.
 struct PlainMatmul {
   Matmul p;
 
+  HOST_DEVICE void operator()(const auto& row) const {
+    const float total = row.sum([&](int i) { return (*this)(i, row.index)[0]; });
+    if (row.leads()) store(row.index, {total});
+  }
   HOST_DEVICE Terms<1> operator()(int64_t i, int cell) const {
     return {p.left(cell / p.n, static_cast<int>(i)) * p.right(static_cast<int>(i), cell % p.n)};
   }
@@ -28,6 +34,7 @@ void run_plain(Backend& backend, const ConvForward& conv) { run_plain_conv(backe
 void run_plain(Backend& backend, const ConvBackward& conv) { run_plain_conv(backend, conv); }
 
 void run_plain(Backend& backend, const Matmul& product) {
+  if (product.b_transposed) return for_rows(backend, product.m * product.n, product.k, PlainMatmul{product});
   sum_columns(backend, product.k, product.m * product.n, PlainMatmul{product});
 }
 

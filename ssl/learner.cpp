@@ -56,10 +56,14 @@ void Learner::step(const Stage& stage) {
          .unlabeled = mu_ > 0 ? unlabeled_pool_.draw(batch_ * mu_, key_ / "unlabeled", counter_) : Batch(),
          .trained = stage.trains,
          .bn_momentum = bn_momentum_};
+  const Tensor& weights = parameters().flat().values;
+  auto held = weights.backend().hold_weights({weights.data(), static_cast<size_t>(weights.elements())});
   const Tensor loss = s.log("loss", stage.loss(s));
 
   for (const std::string& name : stage.trains) groups_.at(name).parameters.flat().gradients.zero();
   backward(loss);
+  held.reset();
+
   const Tensor average_rate = s[average_rate_];
   for (const std::string& name : stage.trains) {
     const Group& group = groups_.at(name);

@@ -23,14 +23,6 @@ const std::set<std::string> kFreeSettings{"data", "device", "log_every", "eval_e
 // Six digits are all that a mean of floats has.
 double rounded(double value) { return std::stod(text(value)); }
 
-std::string toml_table(const char* name, const Table& table) {
-  std::string lines = table.empty() ? "" : text("\n[", name, "]\n");
-  for (const auto& [key, value] : table) {
-    lines += text(key.find(' ') == key.npos ? key : toml_string(key), " = ", toml_string(value), "\n");
-  }
-  return lines;
-}
-
 void add_scores(json& object, const Evaluation& evaluation) {
   object["accuracy"] = rounded(evaluation.accuracy);
   if (evaluation.softmax_auc) object["softmax_auc"] = rounded(*evaluation.softmax_auc);

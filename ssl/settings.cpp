@@ -29,6 +29,12 @@ std::string value_text(const toml::node& node, const Path& path, std::string_vie
   return node.as_boolean()->get() ? "true" : "false";
 }
 
+std::string toml_string(const std::string& value) {
+  std::ostringstream out;
+  out << toml::toml_formatter(toml::value<std::string>(value), toml::format_flags::allow_unicode_strings);
+  return out.str();
+}
+
 // Levenshtein's.
 size_t edit_distance(const std::string& a, const std::string& b) {
   std::vector<size_t> row(b.size() + 1);
@@ -64,10 +70,12 @@ std::map<std::string, Table> read_toml(const Path& path) {
   }
 }
 
-std::string toml_string(const std::string& value) {
-  std::ostringstream out;
-  out << toml::toml_formatter(toml::value<std::string>(value), toml::format_flags::allow_unicode_strings);
-  return out.str();
+std::string toml_table(const char* name, const Table& table) {
+  std::string lines = table.empty() ? "" : text("\n[", name, "]\n");
+  for (const auto& [key, value] : table) {
+    lines += text(key.find(' ') == key.npos ? key : toml_string(key), " = ", toml_string(value), "\n");
+  }
+  return lines;
 }
 
 template <class Number>

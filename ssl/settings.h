@@ -14,8 +14,8 @@ using Table = std::map<std::string, std::string>;
 
 // A TOML file with its values as text. Top-level keys are in the table "".
 std::map<std::string, Table> read_toml(const Path& path);
-// `text` as a TOML string.
-std::string toml_string(const std::string& text);
+// A table of strings under its heading; nothing if it is empty.
+std::string toml_table(const char* name, const Table& table);
 
 class Settings {
  public:

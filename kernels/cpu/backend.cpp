@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/conv.h"
 #include "kernels/cpu/patterns.h"
+#include "kernels/plain.h"
 
 namespace conmatch {
 namespace cpu {
@@ -17,11 +18,11 @@ std::vector<InstructionSet> supported_instruction_sets() {
   if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
     sets.push_back(InstructionSet::kAvx512);
 #endif
-  return sets;
+  return {sets.rbegin(), sets.rend()};
 }
 
 const char* name_of(InstructionSet set) {
-  return set == InstructionSet::kAvx512 ? "AVX-512" : set == InstructionSet::kAvx2 ? "AVX2" : "portable";
+  return set == InstructionSet::kAvx512 ? "avx512" : set == InstructionSet::kAvx2 ? "avx2" : "portable";
 }
 
 void parallel(int count, const std::function<void(int)>& task) {
@@ -34,7 +35,7 @@ namespace {
 
 class Cpu final : public Backend {
  public:
-  std::string name() const override { return text("CPU (", name_of(set_), ")"); }
+  std::string name() const override { return text("CPU (", name_of(set()), ")"); }
   bool is_cuda() const override { return false; }
   DType fastest_type() const override { return DType::kF32; }
 
@@ -55,12 +56,30 @@ class Cpu final : public Backend {
   void synchronize() override {}
   std::function<void()> capture(const std::function<void()>& step) override { return step; }
 
-  void conv_forward(const ConvForward& conv) override { run(*this, set_, conv); }
-  void conv_backward(const ConvBackward& conv) override { run(*this, set_, conv); }
-  void matmul(const Matmul& product) override { run(*this, set_, product); }
+  std::vector<std::string> kernels() const override {
+    std::vector<std::string> names;
+    for (const InstructionSet set : sets_) names.emplace_back(name_of(set));
+    names.emplace_back("plain");
+    return names;
+  }
+  void conv_forward(const ConvForward& conv) override { dispatch(conv); }
+  void conv_backward(const ConvBackward& conv) override { dispatch(conv); }
+  void matmul(const Matmul& product) override { dispatch(product); }
 
  private:
-  InstructionSet set_ = supported_instruction_sets().back();
+  // The widest vectors always win, so nothing is timed.
+  InstructionSet set() const {
+    const auto preferred =
+        std::ranges::find(sets_, plans.preferred, [](InstructionSet set) { return name_of(set); });
+    return preferred != sets_.end() ? *preferred : sets_.front();
+  }
+
+  template <class Job>
+  void dispatch(const Job& job) {
+    plans.preferred == "plain" ? run_plain(*this, job) : run(*this, set(), job);
+  }
+
+  std::vector<InstructionSet> sets_ = supported_instruction_sets();
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace conmatch::cpu {
 
 enum class InstructionSet { kPortable, kAvx2, kAvx512 };
 
-// Those that this processor has, the best last.
+// Those that this processor has, the best first.
 std::vector<InstructionSet> supported_instruction_sets();
 const char* name_of(InstructionSet set);
 

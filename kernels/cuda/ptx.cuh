@@ -24,6 +24,25 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// A barrier for the whole block that, unlike __syncthreads, warps may reach from different code.
+template <int kThreads>
+__device__ __forceinline__ void meet() {
+  asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
+// Sixteen bytes of global memory that nothing writes while the kernel runs.
+__device__ __forceinline__ uint4 load_global(const void* from) {
+  return __ldg(static_cast<const uint4*>(from));
+}
+__device__ __forceinline__ void store_global(void* to, const uint4& value) {
+  *static_cast<uint4*>(to) = value;
+}
+
+// Asks for a line to be brought into the second-level cache.
+__device__ __forceinline__ void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
+}
+
 // Starts a 16-byte copy from global to shared memory. If `valid` is false it reads nothing and writes zeros.
 __device__ __forceinline__ void copy_async(uint4* shared, const void* global, bool valid = true) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),

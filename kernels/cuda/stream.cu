@@ -50,7 +50,10 @@ std::shared_ptr<void> Stream::allocate(size_t bytes) {
   require(status != cudaErrorMemoryAllocation, name(), " is out of memory, at a request for ", bytes >> 20,
           " MiB: try a smaller batch");
   check(status, "allocate");
-  return owned(memory, cudaFree);  // which waits for the work that still uses it
+  return {memory, [stream = stream_](void* unused) {
+            cudaStreamSynchronize(stream);  // queued work may still use it
+            cudaFree(unused);
+          }};
 }
 
 void Stream::zero(void* to, size_t bytes) { check(cudaMemsetAsync(to, 0, bytes, stream_), "clear memory"); }

@@ -23,7 +23,7 @@ struct StoreTotals {
 template <class T>
 struct ColumnSum : StoreTotals {
   const T* x;
-  HOST_DEVICE Terms<1> operator()(int64_t row, int c) const { return {x[row * cols + c]}; }
+  HOST_DEVICE Terms<1> operator()(int64_t row, int c) const { return {float{x[row * cols + c]}}; }
 };
 
 template <class T>

@@ -5,6 +5,7 @@
 
 #include "ssl/model_file.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/plan_cache.h"
 
 namespace conmatch {
 
@@ -16,7 +17,9 @@ int eval_command(const EvalRequest& request) {
   const DType precision = precision_of(request.precision, device.backend());
   const Dataset data = load_dataset(request.data);
   const Path model = is_directory(request.model) ? request.model / "model.safetensors" : request.model;
+  PlanCache cache(device.backend());
   const Evaluation result = evaluate_model(model, device, precision, data);
+  cache.on_save();
   fmt::print(stderr, "{}scored on the {} in {}\n", notices, device.backend().name(), name_of(precision));
 
   if (request.json) {

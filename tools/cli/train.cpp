@@ -5,6 +5,7 @@
 
 #include "ssl/run_folder.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/plan_cache.h"
 #include "tools/cli/progress.h"
 
 namespace conmatch {
@@ -55,8 +56,11 @@ int train_command(const TrainRequest& request) {
   const Dataset data = load_dataset(settings.word("data", ""));
   settings.word("device", "");
   settings.word("precision", "");
-  const std::string plan = settings.choice("plan", "auto", {"auto", "mma", "cudnn", "plain"});
+  std::vector<std::string> kernels = backend.kernels();
+  kernels.insert(kernels.begin(), "auto");
+  const std::string plan = settings.choice("plan", "auto", kernels);
   backend.plans.preferred = plan == "auto" ? "" : plan;
+  PlanCache cache(backend);
   Learner learner(device, data, type, settings);
   const Cadence cadence(settings, learner.steps());
   settings.reject_unknown();
@@ -74,7 +78,8 @@ int train_command(const TrainRequest& request) {
     if (const int done = learner.steps_done(); done > 0)
       notices += fmt::format("continuing from step {}\n", done);
     Signals signals;
-    if (Progress progress(learner.steps(), notices); !train(learner, cadence, {&run, &progress, &signals})) {
+    if (Progress progress(learner.steps(), notices);
+        !train(learner, cadence, {&run, &progress, &signals, &cache})) {
       fmt::print(stderr, "\nstopped and saved at step {}; the same command continues\n",
                  learner.steps_done());
       return 128 + Signals::received;

@@ -39,6 +39,20 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int width = 32,
 }
 
 // Only one thread runs at a time, and it is never interrupted.
+inline unsigned atomicInc(unsigned* address, unsigned limit) {
+  const unsigned old = *address;
+  *address = old >= limit ? 0 : old + 1;
+  return old;
+}
+
+inline void __threadfence() {}
+
+template <class T>
+T __ldcg(const T* address) {
+  conmatch::emulator::check_global(address, alignof(T), "__ldcg");
+  return *address;
+}
+
 inline int atomicAdd(int* address, int value) {
   return std::exchange(*address, static_cast<int>(static_cast<unsigned>(*address) + value));
 }

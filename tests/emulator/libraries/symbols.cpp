@@ -13,7 +13,7 @@ void* find_symbol(const char* library, const char* name) {
   emulator::Symbols symbols;
   if (file.starts_with("libcublas.so")) symbols = emulator::cublas_symbols();
 #ifdef CONMATCH_EMULATE_CUDNN
-  if (file.starts_with("libcudnn.so")) symbols = emulator::cudnn_symbols();
+  if (file.starts_with("libcudnn")) symbols = emulator::cudnn_symbols();
 #endif
   const auto found = symbols.find(name);
   return found != symbols.end() ? found->second : nullptr;

@@ -230,6 +230,6 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
     if (event->stream->finished < event->position)
       return refuse(cudaErrorNotReady, "the event is still ahead");
   }
-  *milliseconds = 1;  // a constant, so that choices by timing tie and tests repeat
+  *milliseconds = 10;  // a constant, so that choices by timing tie and tests repeat
   return cudaSuccess;
 }

@@ -8,6 +8,7 @@
 #include <typeinfo>
 
 #include "tests/emulator/device/builtins.h"
+#include "tests/emulator/device/faults.h"
 #include "tests/emulator/device/instructions.h"
 #include "tests/emulator/device/shared_memory.h"
 #include "tests/emulator/runtime/kernels.h"
@@ -34,6 +35,22 @@ T* shared_memory() {
 
 inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(static_cast<const std::byte*>(pointer) - emulator::shared_base());
+}
+
+// All callers count as one place in the code, which is what sets it apart from __syncthreads.
+template <int kThreads>
+void meet() {
+  if (blockDim.x * blockDim.y != kThreads) emulator::die("meet<%d> in a block of another size", kThreads);
+  __syncthreads();
+}
+
+inline uint4 load_global(const void* from) { return __ldg(static_cast<const uint4*>(from)); }
+
+inline void prefetch(const void* global) { emulator::check_global(global, 1, "prefetch"); }
+
+inline void store_global(void* to, const uint4& value) {
+  emulator::check_global(to, sizeof value, "st.global");
+  *static_cast<uint4*>(to) = value;
 }
 
 using emulator::copy_async;

@@ -1,0 +1,172 @@
+// The CUDA back end: for each convolution and matrix product, the kernels that could do it and the choice
+// among them. On first use a kernel is checked against the plain one, and then timed.
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "kernels/cuda/cublas.cuh"
+#include "kernels/cuda/cudnn.cuh"
+#include "kernels/cuda/mma/conv.cuh"
+#include "kernels/cuda/trial.cuh"
+#include "kernels/plain.h"
+
+namespace conmatch {
+namespace cuda {
+namespace {
+
+// Our kernels differ from the plain one only in the order of their sums. cuDNN rounds to bf16 before our
+// epilogue as well as after it, and may take a detour through Winograd or Fourier space.
+constexpr float kOrderOfSums = 1e-4F, kRoundedTwice = 0x1p-5F;
+// A kernel is timed so many times, or for so long.
+constexpr int kMostTimings = 20;
+constexpr float kEnoughMilliseconds = 2;
+
+template <class Job>
+struct Kernel {
+  std::string name;
+  float tolerance;
+  std::function<bool(const Job&)> fits;
+  std::function<void(const Job&)> run;
+};
+
+class Card final : public Stream {
+ public:
+  using Stream::Stream;
+  ~Card() override { cudaStreamSynchronize(handle()); }  // before the libraries go
+
+  std::vector<std::string> kernels() const override {
+    std::vector<std::string> names;
+    for (const auto& kernel : forward_) names.push_back(kernel.name);
+    for (const auto& kernel : products_) names.push_back(kernel.name);
+    names.emplace_back("plain");
+    return names;
+  }
+  void conv_forward(const ConvForward& conv) override { run(conv, forward_); }
+  void conv_backward(const ConvBackward& conv) override { run(conv, backward_); }
+  void matmul(const Matmul& product) override { run(product, products_); }
+  std::shared_ptr<void> hold_weights(std::span<const float> weights) override {
+    return mma_.weights().hold(weights);
+  }
+
+ private:
+  // The candidates. The earlier one wins a tie, and the plain kernel runs when no other can.
+  template <class Conv>
+  std::vector<Kernel<Conv>> convolutions() {
+    return {
+        tiled<Conv>("mma-fused", MmaTile::kFused),
+        tiled<Conv>("mma-64", MmaTile::kWide),
+        tiled<Conv>("mma-32", MmaTile::kNarrow),
+        {"cudnn", kRoundedTwice, [this](const Conv& c) { return cudnn() && cudnn()->fits(c); },
+         [this](const Conv& c) { cudnn()->run(c); }},
+    };
+  }
+
+  std::vector<Kernel<Matmul>> products() {
+    const auto is_large = [](const Matmul& p) { return int64_t{p.m} * p.n * p.k >= 1 << 22; };
+    return {{"cublas", kOrderOfSums, [=, this](const Matmul& p) { return is_large(p) && cublas(); },
+             [this](const Matmul& p) { cublas()->run(p); }}};
+  }
+
+  template <class Conv>
+  Kernel<Conv> tiled(const char* name, MmaTile tile) {
+    return {name, kOrderOfSums, [=](const Conv& c) { return MmaConv::fits(c, tile); },
+            [=, this](const Conv& c) { mma_.run(c, tile); }};
+  }
+
+  template <class Job>
+  void run(const Job& job, const std::vector<Kernel<Job>>& kernels) {
+    const std::string name = job.name();
+    if (!settled_.contains(name)) settled_[name] = plans.chosen[name] = choose(job, name, kernels);
+    for (const Kernel<Job>& kernel : kernels) {
+      if (kernel.name == settled_[name]) return kernel.run(job);
+    }
+    run_plain(*this, job);
+  }
+
+  template <class Job>
+  std::string choose(const Job& job, const std::string& name, const std::vector<Kernel<Job>>& kernels) {
+    const bool pinned = plans.chosen.contains(name), races = !pinned && plans.preferred.empty();
+    const std::string wanted = pinned                                  ? plans.chosen[name]
+                               : races && plans.fastest.contains(name) ? plans.fastest[name]
+                                                                       : plans.preferred;
+    if (wanted == "plain") return wanted;
+
+    // The wanted kernel goes first, and needs no race if it passes.
+    std::vector<const Kernel<Job>*> order;
+    for (const Kernel<Job>& kernel : kernels) order.push_back(&kernel);
+    const auto is_wanted = [&](const Kernel<Job>* kernel) { return kernel->name == wanted; };
+    std::stable_partition(order.begin(), order.end(), is_wanted);
+
+    Trial trial(*this);
+    std::optional<Job> staged;
+    std::string winner = "plain";
+    float best = INFINITY;
+    for (const Kernel<Job>* kernel : order) {
+      if (!kernel->fits(job)) continue;
+      if (!staged) run_plain(*this, *(staged = trial.restage(job))), trial.keep_outputs();
+      const auto replay = checked(*kernel, *staged, trial);
+      if (!replay) continue;
+      if (is_wanted(kernel)) return kernel->name;
+      if (const float taken = least_time(replay); taken < best) best = taken, winner = kernel->name;
+    }
+    if (pinned) warn(wanted, " cannot do '", name, "' here; with ", winner, ", results may differ");
+    if (races && winner != "plain") plans.fastest[name] = winner;
+    return winner;
+  }
+
+  // The kernel as a graph, which is how training will run it; or null if it is dropped.
+  template <class Job>
+  std::function<void()> checked(const Kernel<Job>& kernel, const Job& job, Trial& trial) {
+    try {
+      trial.spoil_outputs();
+      kernel.run(job);
+      const int64_t wrong = trial.count_wrong(kernel.tolerance);
+      require(wrong == 0, wrong, " values are wrong");
+      return capture([&] { kernel.run(job); });
+    } catch (const Error& error) {
+      synchronize();  // throws again if the card itself is lost
+      warn("DROPPED the plan ",
+           plans.dropped.emplace_back(text(kernel.name, " for '", job.name(), "': ", error.what())));
+      return nullptr;
+    }
+  }
+
+  float least_time(const std::function<void()>& work) {
+    float least = INFINITY, spent = 0;
+    for (int i = 0; i < kMostTimings && spent < kEnoughMilliseconds; ++i) {
+      const float taken = time(work);
+      least = std::min(least, taken), spent += taken;
+    }
+    return least;
+  }
+
+  // A library takes seconds to load, so that waits until it is needed. We can do without it.
+  template <class Library>
+  Library* opened(std::optional<std::unique_ptr<Library>>& library,
+                  std::unique_ptr<Library> (*open)(Stream&)) {
+    try {
+      if (!library) library = open(*this);
+    } catch (const Error& error) {
+      warn("going on without a library, which may be slower: ", error.what());
+      library = nullptr;
+    }
+    return library->get();
+  }
+  Cudnn* cudnn() { return opened(cudnn_, open_cudnn); }
+  Cublas* cublas() { return opened(cublas_, open_cublas); }
+
+  MmaConv mma_{*this};
+  std::optional<std::unique_ptr<Cudnn>> cudnn_;
+  std::optional<std::unique_ptr<Cublas>> cublas_;
+  std::vector<Kernel<ConvForward>> forward_ = convolutions<ConvForward>();
+  std::vector<Kernel<ConvBackward>> backward_ = convolutions<ConvBackward>();
+  std::vector<Kernel<Matmul>> products_ = products();
+  Plans::Choices settled_;  // the chosen plans that have been checked in this process
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Backend> open_cuda(int index) { return std::make_unique<cuda::Card>(index); }
+
+}  // namespace conmatch

@@ -1,0 +1,202 @@
+#include "kernels/cuda/cudnn.cuh"
+
+#include <cudnn.h>
+
+#include <bit>
+#include <optional>
+
+#include "kernels/conv_unfused.h"
+#include "kernels/cuda/library.h"
+
+namespace conmatch::cuda {
+namespace {
+
+const std::string kLibrary = text("libcudnn.so.", CUDNN_MAJOR);
+constexpr size_t kMostWorkspaceBytes = size_t{1} << 30;
+
+template <class Algorithm>
+struct Choice {
+  Algorithm algorithm;
+  cudnnMathType_t math;
+  size_t workspace_bytes;
+};
+
+// One shape's descriptors, and the algorithm for each of its three convolutions.
+struct Described {
+  std::shared_ptr<cudnnTensorStruct> x, y;
+  std::shared_ptr<cudnnFilterStruct> w;
+  std::shared_ptr<cudnnConvolutionStruct> conv;
+  std::optional<Choice<cudnnConvolutionFwdAlgo_t>> forward;
+  std::optional<Choice<cudnnConvolutionBwdDataAlgo_t>> data_grad;
+  std::optional<Choice<cudnnConvolutionBwdFilterAlgo_t>> weight_grad;
+};
+
+class LoadedCudnn final : public Cudnn {
+ public:
+  explicit LoadedCudnn(Stream& stream) : stream_(stream), handle_(create(cudnnCreate, cudnnDestroy)) {
+    check(cudnnSetStream(handle_.get(), stream.handle()), "take our stream");
+  }
+
+  bool fits(const ConvForward& conv) override {
+    return describable(conv.shape) && describe(conv.shape).forward;
+  }
+  bool fits(const ConvBackward& conv) override {
+    if (!describable(conv.shape)) return false;
+    const Described& d = describe(conv.shape);
+    return (conv.dx == nullptr || d.data_grad) && (conv.d_weight == nullptr || d.weight_grad);
+  }
+  void run(const ConvForward& conv) override { run_unfused(conv); }
+  void run(const ConvBackward& conv) override { run_unfused(conv); }
+
+ private:
+  // The bare convolution of conv_unfused.h. An NHWC filter is [out, tap, in].
+  template <class T>
+  struct Bare {
+    using Result = T;
+    static WeightLayout layout() { return WeightLayout::kOutTapIn; }
+    LoadedCudnn& lib;
+
+    void forward(const ConvShape& s, const T* a, const T* w, T* y) const {
+      const Described& d = lib.describe(s);
+      lib.convolve(lib.cudnnConvolutionForward, d, d.forward.value(), d.x.get(), a, d.w.get(), w, d.y.get(),
+                   y);
+    }
+    void data_grad(const ConvShape& s, const T* g, const T* w, T* da) const {
+      const Described& d = lib.describe(s);
+      lib.convolve(lib.cudnnConvolutionBackwardData, d, d.data_grad.value(), d.w.get(), w, d.y.get(), g,
+                   d.x.get(), da);
+    }
+    void weight_grad(const ConvShape& s, const T* a, const T* g, T* dw) const {
+      const Described& d = lib.describe(s);
+      lib.convolve(lib.cudnnConvolutionBackwardFilter, d, d.weight_grad.value(), d.x.get(), a, d.y.get(), g,
+                   d.w.get(), dw);
+    }
+  };
+
+  template <class Conv>
+  void run_unfused(const Conv& conv) {
+    with_real_type(conv.shape.type, [&]<class T>(T) { UnfusedConv<T, Bare<T>>(stream_, {*this})(conv); });
+  }
+
+  // All three calls take two inputs, the convolution, and one output.
+  void convolve(auto function, const Described& d, const auto& choice, auto first_shape, const void* first,
+                auto second_shape, const void* second, auto result_shape, void* result) {
+    const float one = 1, zero = 0;
+    // Few sizes, so that the arena can use a workspace again.
+    const auto workspace = stream_.borrow(std::bit_ceil(std::max<size_t>(choice.workspace_bytes, 1 << 20)));
+    check(cudnnSetConvolutionMathType(d.conv.get(), choice.math), "set the arithmetic");
+    check(function(handle_.get(), &one, first_shape, first, second_shape, second, d.conv.get(),
+                   choice.algorithm, workspace.get(), choice.workspace_bytes, &zero, result_shape, result),
+          "convolve");
+  }
+
+  static bool describable(const ConvShape& s) {
+    return std::max(s.in_pixels() * s.in, s.out_pixels() * s.out) <= INT32_MAX;
+  }
+
+  const Described& describe(const ConvShape& s) {
+    if (const auto known = described_.find(s.name()); known != described_.end()) return known->second;
+    Described d;
+    d.x = create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
+    d.y = create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
+    d.w = create(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
+    d.conv = create(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
+    const cudnnDataType_t type = s.type == DType::kBf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
+    const char* what = "describe a convolution";
+    check(cudnnSetTensor4dDescriptor(d.x.get(), CUDNN_TENSOR_NHWC, type, s.batch, s.in, s.height, s.width),
+          what);
+    check(cudnnSetTensor4dDescriptor(d.y.get(), CUDNN_TENSOR_NHWC, type, s.batch, s.out, s.out_height(),
+                                     s.out_width()),
+          what);
+    check(cudnnSetFilter4dDescriptor(d.w.get(), type, CUDNN_TENSOR_NHWC, s.out, s.in, s.kernel, s.kernel),
+          what);
+    check(cudnnSetConvolution2dDescriptor(d.conv.get(), s.pad(), s.pad(), s.stride, s.stride, 1, 1,
+                                          CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
+          what);
+    // Any other setting lets fp32 be rounded to TF32, and fp32 is our oracle.
+    const cudnnMathType_t math = s.type == DType::kBf16 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH;
+    d.forward = choose<cudnnConvolutionFwdAlgoPerf_t>(cudnnGetConvolutionForwardAlgorithm_v7,
+                                                      cudnnGetConvolutionForwardWorkspaceSize, d, math,
+                                                      d.x.get(), d.w.get(), d.y.get());
+    d.data_grad = choose<cudnnConvolutionBwdDataAlgoPerf_t>(cudnnGetConvolutionBackwardDataAlgorithm_v7,
+                                                            cudnnGetConvolutionBackwardDataWorkspaceSize, d,
+                                                            math, d.w.get(), d.y.get(), d.x.get());
+    d.weight_grad = choose<cudnnConvolutionBwdFilterAlgoPerf_t>(
+        cudnnGetConvolutionBackwardFilterAlgorithm_v7, cudnnGetConvolutionBackwardFilterWorkspaceSize, d,
+        math, d.x.get(), d.y.get(), d.w.get());
+    return described_[s.name()] = d;
+  }
+
+  // The first deterministic algorithm in cuDNN's own ranking.
+  template <class Entry>
+  auto choose(auto rank, auto measure_workspace, const Described& d, cudnnMathType_t math, auto first,
+              auto second, auto result) -> std::optional<Choice<decltype(Entry::algo)>> {
+    std::array<Entry, 16> entries{};
+    int count = 0;
+    check(cudnnSetConvolutionMathType(d.conv.get(), math), "set the arithmetic");
+    if (rank(handle_.get(), first, second, d.conv.get(), result, entries.size(), &count, entries.data()) !=
+        CUDNN_STATUS_SUCCESS)
+      return {};
+    for (const Entry& entry : std::span(entries).first(count)) {
+      if (entry.status != CUDNN_STATUS_SUCCESS || entry.determinism != CUDNN_DETERMINISTIC) continue;
+      if (math == CUDNN_FMA_MATH && entry.mathType != math && entry.mathType != CUDNN_DEFAULT_MATH) continue;
+      const cudnnMathType_t used = math == CUDNN_FMA_MATH ? math : entry.mathType;
+      check(cudnnSetConvolutionMathType(d.conv.get(), used), "set the arithmetic");
+      size_t bytes = 0;
+      const cudnnStatus_t status =
+          measure_workspace(handle_.get(), first, second, d.conv.get(), result, entry.algo, &bytes);
+      if (status == CUDNN_STATUS_SUCCESS && bytes <= kMostWorkspaceBytes) return {{entry.algo, used, bytes}};
+    }
+    return {};
+  }
+
+  template <class Object>
+  std::shared_ptr<Object> create(cudnnStatus_t (*make)(Object**), cudnnStatus_t (*destroy)(Object*)) const {
+    Object* object = nullptr;
+    check(make(&object), "start");
+    return {object, destroy};
+  }
+
+  void check(cudnnStatus_t status, const char* what) const {
+    if (status != CUDNN_STATUS_SUCCESS) fail("cuDNN failed to ", what, ": ", cudnnGetErrorString(status));
+  }
+
+  CONMATCH_IMPORT(kLibrary, cudnnCreate);
+  CONMATCH_IMPORT(kLibrary, cudnnDestroy);
+  CONMATCH_IMPORT(kLibrary, cudnnSetStream);
+  CONMATCH_IMPORT(kLibrary, cudnnGetErrorString);
+  CONMATCH_IMPORT(kLibrary, cudnnCreateTensorDescriptor);
+  CONMATCH_IMPORT(kLibrary, cudnnDestroyTensorDescriptor);
+  CONMATCH_IMPORT(kLibrary, cudnnSetTensor4dDescriptor);
+  CONMATCH_IMPORT(kLibrary, cudnnCreateFilterDescriptor);
+  CONMATCH_IMPORT(kLibrary, cudnnDestroyFilterDescriptor);
+  CONMATCH_IMPORT(kLibrary, cudnnSetFilter4dDescriptor);
+  CONMATCH_IMPORT(kLibrary, cudnnCreateConvolutionDescriptor);
+  CONMATCH_IMPORT(kLibrary, cudnnDestroyConvolutionDescriptor);
+  CONMATCH_IMPORT(kLibrary, cudnnSetConvolution2dDescriptor);
+  CONMATCH_IMPORT(kLibrary, cudnnSetConvolutionMathType);
+  CONMATCH_IMPORT(kLibrary, cudnnGetConvolutionForwardAlgorithm_v7);
+  CONMATCH_IMPORT(kLibrary, cudnnGetConvolutionForwardWorkspaceSize);
+  CONMATCH_IMPORT(kLibrary, cudnnConvolutionForward);
+  CONMATCH_IMPORT(kLibrary, cudnnGetConvolutionBackwardDataAlgorithm_v7);
+  CONMATCH_IMPORT(kLibrary, cudnnGetConvolutionBackwardDataWorkspaceSize);
+  CONMATCH_IMPORT(kLibrary, cudnnConvolutionBackwardData);
+  CONMATCH_IMPORT(kLibrary, cudnnGetConvolutionBackwardFilterAlgorithm_v7);
+  CONMATCH_IMPORT(kLibrary, cudnnGetConvolutionBackwardFilterWorkspaceSize);
+  CONMATCH_IMPORT(kLibrary, cudnnConvolutionBackwardFilter);
+
+  Stream& stream_;
+  std::shared_ptr<cudnnContext> handle_;
+  std::map<std::string, Described> described_;
+};
+
+}  // namespace
+
+std::unique_ptr<Cudnn> open_cudnn(Stream& stream) {
+  // The library is a shell that loads its parts on demand, and aborts the process if one is missing.
+  import_function<void>(kLibrary, "cudnnCreate");
+  import_function<void>(text("libcudnn_cnn.so.", CUDNN_MAJOR), "cudnnConvolutionForward");
+  return std::make_unique<LoadedCudnn>(stream);
+}
+
+}  // namespace conmatch::cuda

@@ -1,0 +1,50 @@
+// A job restaged on made-up inputs, to check a kernel on the device against the plain one.
+// The inputs are small integers, so a right kernel has almost no rounding to differ by.
+#pragma once
+
+#include "kernels/cuda/stream.cuh"
+
+namespace conmatch::cuda {
+
+class Trial {
+ public:
+  // While a trial lasts, kernels take their scratch memory from it, and the step's arena stays as it was.
+  explicit Trial(Stream& stream);
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+  ~Trial() { stream_.borrow = std::move(borrow_); }
+
+  // The same job, with every pointer that it uses replaced by one of the trial's.
+  ConvForward restage(ConvForward conv);
+  ConvBackward restage(ConvBackward conv);
+  Matmul restage(Matmul product);
+
+  // Takes the present outputs as the right ones.
+  void keep_outputs();
+  // Fills the outputs with NaN, so that an element left unwritten is a wrong one.
+  void spoil_outputs();
+  // How many elements are off by more than `tolerance` of their own size plus a typical one. NaN is.
+  int64_t count_wrong(float tolerance);
+
+ private:
+  struct Output {
+    void* values;
+    DType type;
+    int64_t count;
+    std::shared_ptr<void> right;
+  };
+
+  template <class T>
+  void input(const T*& pointer, int64_t count, DType type = DType::kF32);
+  template <class T>
+  void output(T*& pointer, int64_t count, DType type = DType::kF32, int parts = 1);
+  std::shared_ptr<void> take(size_t bytes);
+
+  Stream& stream_;
+  std::function<std::shared_ptr<void>(size_t)> borrow_;
+  std::multimap<size_t, std::shared_ptr<void>> pool_;
+  std::vector<std::shared_ptr<void>> held_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace conmatch::cuda

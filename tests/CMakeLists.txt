@@ -1,0 +1,62 @@
+add_library(conmatch_doctest INTERFACE)
+conmatch_use_headers(conmatch_doctest doctest doctest/doctest.h doctest/doctest v2.4.9 .)
+
+# The tests are plain C++: compiled once, and linked with the real back end and with the emulated one.
+add_library(conmatch_test_cases OBJECT
+  support/main.cpp conv_test.cpp host_test.cpp ops_test.cpp training_test.cpp vectors_test.cpp)
+target_link_libraries(conmatch_test_cases PUBLIC conmatch_options conmatch_dependencies conmatch_doctest)
+target_compile_definitions(conmatch_test_cases PUBLIC
+  DOCTEST_CONFIG_SUPER_FAST_ASSERTS CONMATCH_TEST_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/vectors")
+target_compile_options(conmatch_test_cases PRIVATE -O1)  # they take longer to compile than to run
+
+conmatch_add_program(conmatch-tests conmatch_test_cases conmatch_op_table conmatch_core)
+conmatch_add_program(conmatch-textures conmatch_core)
+target_sources(conmatch-textures_program PRIVATE support/write_textures.cpp)
+
+function(conmatch_add_suites program device)
+  foreach(suite ${ARGN})
+    add_test(NAME ${suite}-${device} COMMAND ${program}_program --test-suite=${suite})
+    set_tests_properties(${suite}-${device} PROPERTIES
+      LABELS ${suite} ENVIRONMENT "CONMATCH_TEST_DEVICE=${device};OMP_WAIT_POLICY=passive"
+      FAIL_REGULAR_EXPRESSION "assertions: +0 ")
+  endforeach()
+endfunction()
+conmatch_add_suites(conmatch-tests cpu host vectors ops conv training)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+function(conmatch_add_script name)
+  add_test(NAME ${name} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT CONMATCH_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endfunction()
+conmatch_add_script(cli)
+
+if(NOT CONMATCH_HAS_CUDA)
+  return()
+endif()
+
+add_subdirectory(emulator)
+
+# A source's language is a property of the directory, so here the same files are C++.
+set(emulated_sources ${CONMATCH_OP_SOURCES} ${CONMATCH_CUDA_SOURCES})
+list(TRANSFORM emulated_sources PREPEND ${PROJECT_SOURCE_DIR}/)
+set_source_files_properties(${emulated_sources} PROPERTIES LANGUAGE CXX)
+add_library(conmatch_core_emulated STATIC ${emulated_sources} $<TARGET_OBJECTS:conmatch_host>)
+target_link_libraries(conmatch_core_emulated PUBLIC conmatch_dependencies PRIVATE conmatch_cuda_options conmatch_emulator)
+target_compile_options(conmatch_core_emulated PRIVATE -O2)
+
+conmatch_add_program(conmatch-emulated conmatch_cli conmatch_core_emulated)
+conmatch_add_program(conmatch-tests-emulated conmatch_test_cases conmatch_op_table conmatch_core_emulated conmatch_cuda_options)
+target_sources(conmatch-tests-emulated_program PRIVATE plans_test.cpp)
+conmatch_add_suites(conmatch-tests-emulated cuda vectors ops conv training plans)
+conmatch_add_script(emulated)
+
+# cuobjdump is not part of every toolkit. tools/test then installs NVIDIA's wheel of it.
+file(GLOB wheel_programs ${PROJECT_BINARY_DIR}/venv/lib/*/site-packages/nvidia/*/bin)
+find_program(CONMATCH_CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR} ${wheel_programs})
+conmatch_add_script(sass)
+list(JOIN CONMATCH_CARDS "," cards)
+set_property(TEST sass APPEND PROPERTY ENVIRONMENT CONMATCH_CUOBJDUMP=${CONMATCH_CUOBJDUMP} CONMATCH_CARDS=${cards})
+if(NOT CONMATCH_CUOBJDUMP)
+  message(WARNING "conmatch: no cuobjdump, so the machine code is not tested")
+  set_property(TEST sass PROPERTY DISABLED ON)
+endif()

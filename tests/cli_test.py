@@ -1,0 +1,164 @@
+"""`conmatch` from the outside, on the CPU: results, the run folder, stopping, and bad input."""
+
+import gzip
+import json
+import shutil
+import signal
+import struct
+import time
+import unittest
+
+from program import ProgramTest
+
+SMALL = ("--data", "data", "--labels", 8, "--model", "wrn-10-1", "--batch", 4, "--mu", 2, "--device", "cpu")
+
+
+class CliTest(ProgramTest):
+    def setUp(self):
+        super().setUp()
+        self.data = self.textures("data", 200, 100, 12)
+
+    def train(self, run, *more, status=0):
+        return self.run_program("conmatch", "train", *SMALL, "--steps", 40, "--out", run, *more, status=status)
+
+    def refused(self, words, *more, status=1):
+        out, err = self.train("new/run", *more, status=status)
+        self.assertEqual((out, err.count("\n")), ("", 1), err)
+        self.assertIn(words, err)
+        self.assertFalse((self.folder / "new").exists())
+
+    def interrupt(self, run, number, step, *more):
+        """Sends a signal once the run has logged `step`, and returns its exit status."""
+        process = self.start("conmatch", "train", *SMALL, "--out", run, *more)
+        metrics = self.folder / run / "metrics.jsonl"
+        while process.poll() is None and not (metrics.exists() and f'"step":{step},' in metrics.read_text()):
+            time.sleep(0.002)
+        process.send_signal(number)
+        process.communicate()
+        return process.returncode
+
+    def test_it_learns_and_eval_agrees(self):
+        out, _ = self.train("run", "--steps", 400, "--labels", 16, "--batch", 8)
+        summary = json.loads((self.folder / "run/summary.json").read_text())
+        self.assertGreater(summary["accuracy"], 70)
+        self.assertIn(f"{summary['accuracy']:.2f}%", out)
+        self.assertLessEqual({"step", "best_accuracy", "ms_per_step", "images_per_s", "device", "version"}, set(summary))
+        self.assertEqual({row["stage"] for row in self.metrics("run")}, {"encoder", "estimator", "fine-tuning"})
+        for model in ("run", "run/model.safetensors"):
+            scored = json.loads(self.run_program("conmatch", "eval", model, "--data", "data", "--json")[0])
+            self.assertAlmostEqual(scored["accuracy"], summary["accuracy"])
+            self.assertAlmostEqual(sum(scored["per_class"]) / 4, summary["accuracy"])
+
+    def test_the_model_has_pytorchs_names_and_layouts(self):
+        self.train("run", "--steps", 1)
+        data = (self.folder / "run/model.safetensors").read_bytes()
+        header = json.loads(data[8 : 8 + struct.unpack("<Q", data[:8])[0]])
+        self.assertEqual(header["block2.layer.0.conv1.weight"]["shape"], [32, 16, 3, 3])
+        self.assertEqual(header["block3.layer.0.convShortcut.weight"]["shape"], [64, 32, 1, 1])
+        self.assertEqual(header["bn1.num_batches_tracked"]["dtype"], "I64")
+        about = json.loads(header["__metadata__"]["conmatch"])
+        self.assertEqual([about[key] for key in ("format", "model", "size", "channels")], [1, "wrn-10-1", 12, 3])
+
+    def test_threads_change_nothing_and_the_config_repeats_the_run(self):
+        self.train("one", "--threads", 1, "--batch", 24)
+        self.run_program("conmatch", "train", "--recipe", "one/config.toml", "--threads", 3, "--out", "three")
+        self.assert_same_results("one", "three")
+        self.train("often", "--batch", 24, "--eval-every", 7, "--log-every", 3, "--save-every", 11)
+        self.assertEqual(self.results("often")["model.safetensors"], self.results("one")["model.safetensors"])
+
+    def test_a_stopped_or_killed_run_ends_like_an_unbroken_one(self):
+        long = ("--steps", 600, "--log-every", 10, "--save-every", 45)
+        self.train("whole", *long)
+        self.assertEqual(self.interrupt("parts", signal.SIGINT, 20, *long), 130)
+        self.assertEqual(self.interrupt("parts", signal.SIGKILL, 160, *long), -signal.SIGKILL)
+        self.assertEqual(self.interrupt("parts", signal.SIGTERM, 260, *long), 143)
+        checkpoint = self.folder / "parts/checkpoint.safetensors"
+        checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
+        self.assertIn("the checkpoint before it", self.train("parts", *long)[1])
+        self.assert_same_results("whole", "parts")
+
+    def test_a_run_is_never_overwritten(self):
+        self.train("run")
+        stamps = lambda: {path: path.stat().st_mtime_ns for path in (self.folder / "run").iterdir()}  # noqa: E731
+        before = stamps()
+        self.assertIn("finished", self.train("run", "--threads", 1)[1])
+        self.assertIn("lr was 0.03 and is now 0.1", self.train("run", "--lr", 0.1, status=1)[1])
+        self.assertIn("method was conmatch-p", self.train("run", "--method", "fixmatch", status=1)[1])
+        self.textures("data", 204, 100, 12)
+        self.assertIn("other data", self.train("run", status=1)[1])
+        self.assertEqual(stamps(), before)
+
+    def test_a_diverging_run_says_so(self):
+        self.assertIn("diverged", self.train("run", "--lr", 1e6, status=1)[1].splitlines()[-1])
+
+    def test_wrong_usage(self):
+        self.refused("unknown method 'fixmach'", "--method", "fixmach", status=2)
+        self.refused("unknown base 'supervised'", "--base", "supervised", status=2)
+        self.refused("'--bogus'", "--bogus", status=2)
+        self.refused("'threshold'", "--set", "treshold=0.9", "--set", "lr=1", status=2)
+        self.refused("KEY=VALUE", "--set", "lr", status=2)
+        self.refused("no model 'wrn-11-1'", "--model", "wrn-11-1", status=2)
+        self.refused("batch must be", "--batch", 0, status=2)
+        self.refused("mu must be at least 1", "--mu", 0, status=2)
+        self.refused("unknown device", "--device", "cuda:x", status=2)
+
+    def test_what_the_machine_or_the_data_cannot_supply(self):
+        self.refused("no usable GPU", "--device", "cuda")
+        self.refused("multiple of 4", "--labels", 10)
+        self.refused("has 50", "--labels", 400)
+        self.refused("no such file", "--data", "nowhere")
+        self.refused("missing.toml", "--recipe", "missing.toml")
+
+    def test_damaged_idx_files(self):
+        images = self.data / "train-images-idx3-ubyte"
+        whole = images.read_bytes()
+        huge = whole[:4] + b"\x7f\xff\xff\xff" + whole[8:]
+        for contents, words in [
+            (b"", "is empty"),
+            (whole[:10], "is truncated"),
+            (whole[:-1], "is truncated"),
+            (gzip.compress(whole)[:-5], "is truncated"),
+            (whole + b"x", "holds more data"),
+            (b"<html>404</html>", "is not an IDX file"),
+            (huge, "claims to hold more"),
+        ]:
+            images.write_bytes(contents)
+            self.refused(f"{images.name} {words}")
+        images.unlink()
+        self.refused("train-images-idx3-ubyte (or .gz) is missing")
+
+    def test_damaged_cifar_files(self):
+        cifar = self.folder / "cifar/cifar-10-batches-bin"
+        cifar.mkdir(parents=True)
+        records = b"".join(bytes([label]) + bytes([20 * label]) * 3072 for label in range(10))
+        for name in [f"data_batch_{i}.bin" for i in range(1, 6)] + ["test_batch.bin"]:
+            (cifar / name).write_bytes(records)
+        self.train("run", "--data", "cifar", "--labels", 10, "--steps", 1, "--set", "statistics_batches=0")
+        for contents, words in [(b"", "is empty"), (records[:-1], "is truncated"), (b"\x0a" + records[1:], "is damaged")]:
+            (cifar / "data_batch_3.bin").write_bytes(contents)
+            self.refused(f"data_batch_3.bin {words}", "--data", "cifar")
+        (cifar / "data_batch_3.bin").unlink()
+        self.refused("data_batch_3.bin: No such file", "--data", "cifar")
+        self.assertIn("size 32", self.run_program("conmatch", "eval", "run", "--data", "data", status=1)[1])
+
+    def test_gzipped_and_nested_files_give_the_same_run(self):
+        self.train("plain")
+        nested = self.folder / "torch/MNIST/raw"
+        nested.mkdir(parents=True)
+        for path in self.data.iterdir():
+            (nested / (path.name.replace("-idx", ".idx") + ".gz")).write_bytes(gzip.compress(path.read_bytes()))
+        (nested / "._train-images-idx3-ubyte").write_bytes(b"\0\5\26\7")
+        self.train("packed", "--data", "torch")
+        self.assert_same_results("plain", "packed")
+        shutil.copytree(self.data, self.folder / "torch/Other/raw")
+        self.refused("several data sets", "--data", "torch")
+
+    def test_list_and_help(self):
+        names = [line.split()[0] for line in self.run_program("conmatch", "list", "methods")[0].splitlines()]
+        self.assertEqual(set(names), {"supervised", "fixmatch", "flexmatch", "conmatch-np", "conmatch-p"})
+        for command in ([], ["train"], ["eval"], ["list"]):
+            self.assertIn("Example", self.run_program("conmatch", *command, "--help")[0])
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,208 @@
+// Every convolution kernel against a float64 loop. Inputs are small integers, so results must be exact.
+#include "kernels/philox.h"
+#include "tests/support/support.h"
+#include "tools/bench/op_table.h"
+
+namespace conmatch {
+namespace {
+
+using Values = std::vector<float>;
+
+enum Options { kPre = 1, kAdd = 2, kSums = 4, kSoFar = 8, kDx = 16, kDw = 32, kAll = 63 };
+
+struct Problem {
+  ConvShape s;
+  int options;
+
+  bool has(Options option) const { return (options & option) != 0; }
+  Values integers(int64_t count, uint32_t seed) const {
+    return random_values({{static_cast<int>(count)}, DType::kI32, -2, 3}, seed);
+  }
+
+  int64_t ins = s.in_pixels() * s.in, outs = s.out_pixels() * s.out;
+  Values x = integers(ins, 1), affine = integers(int64_t{2} * s.in, 2), weight = integers(s.weights(), 3),
+         bias = integers(s.out, 4);
+  Values residual = integers(outs, 5), y = integers(outs, 6), dy = integers(outs, 7),
+         d_sums = integers(int64_t{2} * s.out, 8);
+  Values so_far = integers(ins, 9);
+};
+
+using Results = std::map<std::string, Values>;
+
+Results in_float64(const Problem& p) {
+  const ConvShape& s = p.s;
+  const auto stored = [&](double v) {
+    return s.type == DType::kBf16 ? float{Bf16(static_cast<float>(v))} : static_cast<float>(v);
+  };
+  const auto before = [&](int64_t i) { return p.x[i] * p.affine[i % s.in] + p.affine[s.in + i % s.in]; };
+  const auto slope = [&](int64_t i) { return !p.has(kPre) || before(i) > 0 ? 1 : 0.5; };
+  std::vector<double> a(p.ins), da(p.ins), dw(s.weights()), db(s.out), sums(size_t{2} * s.out),
+      d_affine(size_t{2} * s.in);
+  for (int64_t i = 0; i < p.ins; ++i) a[i] = p.has(kPre) ? before(i) * slope(i) : p.x[i];
+
+  Results r;
+  for (int64_t o = 0; o < p.outs; ++o) {
+    const int64_t c = o % s.out, pixel = o / s.out, image = pixel / s.out_width() / s.out_height();
+    const double g = p.dy[o] + (p.has(kSums) ? p.d_sums[c] + 2 * p.d_sums[s.out + c] * p.y[o] : 0);
+    double sum = p.bias[c] + (p.has(kAdd) ? p.residual[o] : 0);
+    for (int tap = 0; tap < s.taps(); ++tap) {
+      const int64_t row = pixel / s.out_width() % s.out_height() * s.stride + tap / s.kernel - s.pad();
+      const int64_t col = pixel % s.out_width() * s.stride + tap % s.kernel - s.pad();
+      if (row < 0 || row >= s.height || col < 0 || col >= s.width) continue;
+      const int64_t first = ((image * s.height + row) * s.width + col) * s.in;
+      for (int64_t in = 0, w = c * s.in * s.taps() + tap; in < s.in; ++in, w += s.taps()) {
+        sum += a[first + in] * p.weight[w], da[first + in] += g * p.weight[w], dw[w] += g * a[first + in];
+      }
+    }
+    const double y = r["y"].emplace_back(stored(sum));
+    sums[c] += y, sums[s.out + c] += y * y, db[c] += g;
+    if (p.has(kAdd) && p.has(kSums)) r["d_residual"].push_back(stored(g));
+  }
+  for (int64_t i = 0; i < p.ins && p.has(kDx); ++i) {
+    const double d = da[i] * slope(i);
+    d_affine[i % s.in] += d * p.x[i], d_affine[s.in + i % s.in] += d;
+    r["dx"].push_back(stored(d * (p.has(kPre) ? p.affine[i % s.in] : 1) + (p.has(kSoFar) ? p.so_far[i] : 0)));
+  }
+  if (p.has(kSums)) r["sums"].assign(sums.begin(), sums.end());
+  if (p.has(kDx) && p.has(kPre)) r["d_affine"].assign(d_affine.begin(), d_affine.end());
+  if (p.has(kDw)) r["d_weight"].assign(dw.begin(), dw.end()), r["d_bias"].assign(db.begin(), db.end());
+  return r;
+}
+
+// Runs both passes into memory full of NaN, and compares. Returns the kernels that did them, where known.
+std::pair<std::string, std::string> check(Device& device, const Problem& p, const Results& want) {
+  std::map<std::string, Tensor> outputs;
+  Tensors held;
+  const auto in = [&](bool used, const Values& values, DType type = DType::kF32) {
+    return used ? held.emplace_back(make_input(device, {{static_cast<int>(values.size())}, type}, values))
+                      .memory()
+                : nullptr;
+  };
+  const auto floats = [&](bool used, const Values& values) {
+    return static_cast<const float*>(in(used, values));
+  };
+  const auto out = [&](const char* name, DType type) {
+    void* memory = want.contains(name) ? in(true, Values(want.at(name).size(), NAN), type) : nullptr;
+    if (memory != nullptr) outputs[name] = held.back();
+    return memory;
+  };
+  const auto out_floats = [&](const char* name) { return static_cast<float*>(out(name, DType::kF32)); };
+  const DType t = p.s.type;
+  const Activation pre{floats(p.has(kPre), p.affine), 0.5F};
+  const ConvForward forward{p.s,
+                            in(true, p.x, t),
+                            pre,
+                            floats(true, p.weight),
+                            floats(true, p.bias),
+                            in(p.has(kAdd), p.residual, t),
+                            out("y", t),
+                            out_floats("sums")};
+  const ConvBackward backward{p.s,
+                              forward.x,
+                              pre,
+                              forward.weight,
+                              in(true, p.y, t),
+                              in(true, p.dy, t),
+                              floats(p.has(kSums), p.d_sums),
+                              in(p.has(kSoFar) && p.has(kDx), p.so_far, t),
+                              out("dx", t),
+                              out_floats("d_affine"),
+                              out_floats("d_weight"),
+                              out_floats("d_bias"),
+                              out("d_residual", t)};
+  Backend& backend = device.backend();
+  backend.conv_forward(forward);
+  backend.conv_backward(backward);
+
+  const std::pair used(backend.plans.chosen[forward.name()], backend.plans.chosen[backward.name()]);
+  for (const auto& output : outputs) {
+    const std::string& name = output.first;
+    const bool by_cudnn = (name == "y" || name == "sums" ? used.first : used.second) == "cudnn";
+    // Only sums of squares outgrow the integers that a float holds.
+    const double tolerance = by_cudnn ? 0x1p-6 : name == "sums" ? 1e-5 : 0;
+    INFO(backward.name(), ", preferring '", backend.plans.preferred, "': ", name);
+    CHECK(relative_error(read_as_floats(output.second), want.at(name)) <= tolerance);
+  }
+  CHECK(backend.plans.dropped.empty());
+  return used;
+}
+
+std::vector<std::unique_ptr<Device>> one_device_a_kernel(const std::string& prefix = "") {
+  std::vector<std::unique_ptr<Device>> devices;
+  for (const std::string& kernel : open_tested()->kernels()) {
+    if (kernel != "cublas" && kernel.starts_with(prefix))
+      devices.push_back(std::make_unique<Device>(open_tested(kernel)));
+  }
+  return devices;
+}
+
+TEST_SUITE("conv") {
+  TEST_CASE("every kernel is exact on awkward shapes, with every mix of fusions") {
+    const auto devices = one_device_a_kernel();
+    constexpr int kChannels[] = {1, 3, 8, 16, 20, 24, 32, 48, 64, 80};
+    for (int trial = 0; trial < 48; ++trial) {
+      Random random({11}, trial);
+      const int in = kChannels[random.below(10)], out = kChannels[1 + random.below(9)];
+      const int kernel = trial % 12 == 11 ? 5
+                         : trial % 3 == 2 ? 1
+                                          : 3,
+                stride = trial == 7 ? 3 : 1 + random.below(2);
+      const ConvShape shape{1 + random.below(5),
+                            1 + random.below(18),
+                            1 + random.below(18),
+                            in,
+                            out,
+                            kernel,
+                            stride,
+                            trial % 4 == 3 ? DType::kF32 : DType::kBf16};
+      const int options = random.below(64) | (random.below(2) == 0 ? kDx | kDw : 0);
+      const Problem problem{shape, (options & kDx) != 0 ? options : options | kDw};
+      const Results want = in_float64(problem);
+      for (const auto& device : devices) check(*device, problem, want);
+    }
+  }
+
+  TEST_CASE("every kernel is exact when a block or a thread has many images") {
+    const auto devices = one_device_a_kernel();
+    for (const ConvShape& shape : {ConvShape{70, 7, 7, 16, 16, 3, 1, DType::kBf16},
+                                   {41, 8, 8, 48, 48, 3, 1, DType::kBf16},
+                                   {37, 9, 8, 40, 40, 1, 1, DType::kBf16},
+                                   {13, 16, 16, 16, 32, 3, 2, DType::kF32}}) {
+      const Problem problem{shape, kAll};
+      const Results want = in_float64(problem);
+      for (const auto& device : devices) check(*device, problem, want);
+    }
+  }
+
+  TEST_CASE("every layer of WRN-28-2 and WRN-28-8 is exact, and on a GPU has a tensor-core plan") {
+    const bool cuda = open_tested()->is_cuda();
+    const auto devices = one_device_a_kernel(cuda ? "mma" : open_tested()->kernels().front());
+    std::vector<Problem> layers{{{1, 32, 32, 3, 16, 3, 1, DType::kBf16}, kSums | kDw}};
+    for (const int k : {2, 8}) {
+      for (int group = 0, in = 16, side = 32; group < 3; ++group) {
+        const int out = 16 * k << group, stride = group == 0 ? 1 : 2,
+                  first = kDx | kDw | (group == 0 ? kPre : 0);
+        layers.push_back({{1, side, side, in, out, 3, stride, DType::kBf16}, first | kSums | kSoFar});
+        layers.push_back({{1, side, side, in, out, 1, stride, DType::kBf16}, first});
+        in = out, side /= stride;
+        layers.push_back({{1, side, side, out, out, 3, 1, DType::kBf16}, kAll});
+      }
+    }
+    for (const Problem& layer : layers) {
+      const Results want = in_float64(layer);
+      for (const auto& device : devices) {
+        const std::string& kernel = device->backend().plans.preferred;
+        if (layer.s.out > 64 && kernel == "mma-fused") continue;
+        if (layer.s.in <= 32 && layer.s.out <= 32 && kernel == "mma-64") continue;
+        const auto used = check(*device, layer, want);
+        INFO(layer.s.name());
+        if (cuda && kernel == "mma-32") CHECK((used.first == kernel && used.second == kernel));
+        if (cuda && kernel == "mma-64" && layer.s.in > 32) CHECK(used.second == kernel);
+        if (cuda && kernel == "mma-fused" && layer.has(kDx)) CHECK(used.second == kernel);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace conmatch

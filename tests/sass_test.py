@@ -1,0 +1,52 @@
+"""The machine code that nvcc made of the tensor-core convolution, for every card."""
+
+import collections
+import os
+import re
+import subprocess
+import unittest
+from pathlib import Path
+
+from program import BIN
+
+
+def cuobjdump(*flags):
+    tool = Path(os.environ["CONMATCH_CUOBJDUMP"])
+    environment = {**os.environ, "PATH": f"{tool.parent}:{os.environ['PATH']}"}  # it runs nvdisasm
+    command = [tool, *flags, BIN / "conmatch"]
+    return subprocess.run(command, check=True, capture_output=True, text=True, env=environment).stdout
+
+
+def convolution_kernels():
+    """(card, kernel) -> how often each instruction occurs."""
+    kernels = {}
+    names = set(re.findall(r"Function (\w*conv_kernel\w*):", cuobjdump("-res-usage")))
+    for section in cuobjdump("-sass", "-fun", ",".join(names)).split("code for ")[1:]:
+        card = section.split()[0]
+        for function in section.split("Function : ")[1:]:
+            if "conv_kernel" in (name := function.split()[0]):
+                instructions = re.findall(r"^\s+/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)", function, re.M)
+                kernels[card, name] = collections.Counter(instructions)
+    return kernels
+
+
+class SassTest(unittest.TestCase):
+    def test_the_program_holds_every_card_and_ptx(self):
+        listing = cuobjdump("-lelf", "-lptx")
+        self.assertEqual(set(re.findall(r"sm_(\d+)\.cubin", listing)), set(os.environ["CONMATCH_CARDS"].split(",")))
+        self.assertIn(".ptx", listing)
+
+    def test_tensor_cores_wide_accesses_and_no_spills(self):
+        kernels = convolution_kernels()
+        self.assertEqual(len(kernels), 17 * len(os.environ["CONMATCH_CARDS"].split(",")))
+        for kernel, instructions in kernels.items():
+            with self.subTest(kernel):
+                self.assertIn("HMMA.16816.F32.BF16", instructions)
+                self.assertEqual([name for name in instructions if name.startswith(("LDL", "STL"))], [])
+                accesses = [name for name in instructions if re.match(r"(LDG|STG|LDGSTS|LD|ST)\b", name)]
+                self.assertEqual([name for name in accesses if ".128" not in name], [])
+                self.assertTrue(any(name.startswith("LDGSTS") for name in accesses))
+
+
+if __name__ == "__main__":
+    unittest.main()

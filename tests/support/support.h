@@ -1,0 +1,61 @@
+// What the tests share. They run on the device that CONMATCH_TEST_DEVICE names: cpu (the default) or cuda,
+// which is the emulator or a real card according to how the program was linked.
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include "data/dataset.h"
+#include "engine/device.h"
+
+namespace conmatch {
+
+// `plan` is the kernel to prefer.
+inline std::unique_ptr<Backend> open_tested(const std::string& plan = "") {
+  const char* name = std::getenv("CONMATCH_TEST_DEVICE");
+  auto backend = name != nullptr && std::string(name) == "cuda" ? open_cuda(0) : open_cpu();
+  backend->plans.preferred = plan;
+  return backend;
+}
+
+inline std::unique_ptr<Backend> open_plain_cpu() {
+  auto backend = open_cpu();
+  backend->plans.preferred = "plain";
+  return backend;
+}
+
+inline Path vectors_file(const char* name) {
+  const char* folder = std::getenv("CONMATCH_VECTORS");
+  return Path(folder != nullptr && *folder != '\0' ? folder : CONMATCH_TEST_VECTORS) / name;
+}
+
+// A folder that goes when the test ends.
+struct TemporaryFolder {
+  Path path;
+
+  TemporaryFolder() {
+    std::string name = (std::filesystem::temp_directory_path() / "conmatch-XXXXXX").string();
+    REQUIRE(mkdtemp(name.data()) != nullptr);
+    path = name;
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() { remove_all(path); }
+};
+
+// The message with which `action` fails; empty if it does not.
+inline std::string failure_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
+}
+
+#define CHECK_FAILS(action, words)                                                             \
+  do {                                                                                         \
+    const std::string message = failure_of([&] { action; });                                   \
+    CHECK_MESSAGE(message.find(words) != std::string::npos, "the message is '", message, "'"); \
+  } while (false)
+
+}  // namespace conmatch

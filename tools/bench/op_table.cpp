@@ -1,0 +1,219 @@
+#include "tools/bench/op_table.h"
+
+#include "data/views.h"
+#include "engine/meter.h"
+#include "engine/parameters.h"
+
+namespace conmatch {
+namespace {
+
+using In = const Tensors&;
+
+constexpr float kSlope = 0.1F;
+
+OpInput fixed(Shape shape, float low = -2, float high = 2) {
+  return {std::move(shape), DType::kF32, low, high, false};
+}
+OpInput positive(Shape shape) { return {std::move(shape), DType::kF32, 0.5F, 2}; }
+OpInput integers(Shape shape, int low, int end, DType type = DType::kI32) {
+  return {std::move(shape), type, static_cast<float>(low), static_cast<float>(end), false};
+}
+
+// What is fused around a convolution.
+enum Fusion { kPre = 1, kAdd = 2, kSums = 4, kNoInputGradient = 8 };
+
+OpCase convolution(const OpSizes& z, int side, int in, int out, int kernel, int stride, int fusion) {
+  const ConvShape s{z.rows(), side, side, in, out, kernel, stride, z.type};
+  const auto bound = static_cast<float>(1 / std::sqrt(s.taps() * in));
+  OpCase op{text("conv ", side, "x", side, " ", in, ">", out, " k", kernel, " s", stride,
+                 fusion & kPre ? " pre" : "", fusion & kAdd ? " add" : "", fusion & kSums ? " sums" : ""),
+            {{{s.batch, side, side, in}, z.type, -2, 2, (fusion & kNoInputGradient) == 0},
+             {{out, in, kernel, kernel}, DType::kF32, -bound, bound},
+             {{out}}},
+            [=](In x) {
+              const Features y = conv(x[0], x[1], x[2], stride,
+                                      {{fusion & kPre ? x[3] : Tensor(), kSlope},
+                                       fusion & kAdd ? x.back() : Tensor(),
+                                       (fusion & kSums) != 0});
+              return y.sums ? Tensors{y.values, y.sums} : Tensors{y.values};
+            },
+            2.0 * static_cast<double>(s.out_pixels()) * s.weights()};
+  if (fusion & kPre) op.inputs.push_back({{2, in}});
+  if (fusion & kAdd) op.inputs.push_back({{s.batch, s.out_height(), s.out_width(), out}, z.type});
+  return op;
+}
+
+// The layers of a Wide ResNet.
+std::vector<OpCase> convolutions(const OpSizes& z) {
+  std::vector<OpCase> ops{convolution(z, z.side, 3, 16, 3, 1, kSums | kNoInputGradient)};
+  for (int group = 0, in = 16, side = z.side; group < 3; ++group) {
+    const int out = 16 * z.k << group, stride = group == 0 ? 1 : 2, pre = group == 0 ? kPre : 0;
+    if (in != out) {
+      ops.push_back(convolution(z, side, in, out, 3, stride, pre | kSums));
+      ops.push_back(convolution(z, side, in, out, 1, stride, pre));
+    }
+    in = out, side = ceil_div(side, stride);
+    ops.push_back(convolution(z, side, out, out, 3, 1, kPre | kSums));
+    ops.push_back(convolution(z, side, out, out, 3, 1, kPre | kAdd | kSums));
+  }
+  return ops;
+}
+
+OpCase product(int rows, int in, int out) {
+  return {text("linear ", in, ">", out),
+          {{{rows, in}}, {{out, in}}, {{out}}},
+          [](In x) { return Tensors{linear(x[0], x[1], x[2])}; },
+          2.0 * rows * in * out};
+}
+
+// Ops that write to their arguments get copies, so that a case can run again and again.
+Tensor copy_of(const Tensor& tensor) {
+  Tensor copy = tensor.empty_like();
+  copy.copy_from(tensor);
+  return copy;
+}
+
+OpCase batch_norm(const char* name, const Shape& shape, DType type, bool use_batch) {
+  const int c = shape.back();
+  return {name,
+          {{shape, type}, positive({c}), {{c}}, fixed({c}), fixed({c}, 0.5F, 2), integers({1}, 3, 4)},
+          [=](In x) {
+            const RunningStatistics running{copy_of(x[3]), copy_of(x[4])};
+            const BatchNormOptions options{1e-3F, use_batch, use_batch ? x[5] : Tensor(),
+                                           Schedule::averaging(0.001, 1000)};
+            const Features features = use_batch ? with_sums(x[0]) : Features{x[0], {}};
+            return Tensors{batch_norm_affine(features, x[1], x[2], running, options), running.mean,
+                           running.variance};
+          }};
+}
+
+OpCase augmentation(const char* name, const OpSizes& z, Strength strength) {
+  return {
+      name, {integers({z.unlabeled, z.side, z.side, 3}, 0, 256, DType::kU8), integers({1}, 3, 4)}, [=](In x) {
+        const Augmenter augmenter{{{0.5F, 0.4F, 0.3F}, {0.2F, 0.3F, 0.4F}}, z.type, true};
+        return Tensors{augmenter.view(x[0], strength, {7}, x[1])};
+      }};
+}
+
+OpCase optimiser(const OpSizes& z) {
+  const OpInput flat = fixed({z.side < 32 ? 1000 : 367000 * z.k * z.k});  // about a WRN-28-k
+  return {"sgd_and_average", {flat, flat, flat, flat, fixed({1}, 0, 1), fixed({1}, 0, 1)}, [](In x) {
+            const FlatParameters p{copy_of(x[0]), x[1], copy_of(x[2]), copy_of(x[3]), x[0].elements() / 2};
+            sgd_and_average(p, {x[4], x[5], 0.9F, 0.1F});
+            return Tensors{p.values, p.velocity, p.average};
+          }};
+}
+
+}  // namespace
+
+std::vector<OpCase> op_table(const OpSizes& z) {
+  const int n = z.rows(), u = z.unlabeled, c = z.classes, d = 64 * z.k, last = ceil_div(z.side, 4);
+  const OpInput row{{u}}, logits{{u, c}}, labels = integers({u}, 0, c), step = integers({1}, 3, 4);
+  std::vector<OpCase> ops = convolutions(z);
+  ops.insert(
+      ops.end(),
+      {
+          product(n, d, c),
+          product(n, d, 64),
+          product(n, 32, 1),
+          batch_norm("batch_norm", {n, 64}, DType::kF32, true),
+          batch_norm("batch_norm running", {n, 64}, DType::kF32, false),
+          {"with_sums",
+           {{{n, 64}}},
+           [](In x) {
+             return Tensors{x[0], with_sums(x[0]).sums};
+           }},
+          {"activate",
+           {{{n, 64}}, {{2, 64}}},
+           [](In x) {
+             return Tensors{activate(x[0], {x[1], 0})};
+           }},
+          {"activate_and_pool",
+           {{{n, last, last, d}, z.type}, {{2, d}}},
+           [](In x) {
+             return Tensors{activate_and_pool(x[0], {x[1], kSlope})};
+           }},
+          {"convert", {{{u, d}, z.type}}, [](In x) { return Tensors{convert(x[0], DType::kF32)}; }},
+
+          {"add", {row, row}, [](In x) { return Tensors{x[0] + x[1]}; }},
+          {"subtract", {row, row}, [](In x) { return Tensors{x[0] - x[1]}; }},
+          {"multiply", {row, row}, [](In x) { return Tensors{x[0] * x[1]}; }},
+          {"multiply by one element", {fixed({1}), row}, [](In x) { return Tensors{x[0] * x[1]}; }},
+          {"square", {row}, [](In x) { return Tensors{x[0] * x[0]}; }},
+          {"divide", {row, positive({u})}, [](In x) { return Tensors{x[0] / x[1]}; }},
+          {"maximum", {row, row}, [](In x) { return Tensors{maximum(x[0], x[1])}; }},
+          {"at least", {fixed({u}), fixed({u})}, [](In x) { return Tensors{x[0] >= x[1]}; }},
+          {"equal", {labels, labels}, [](In x) { return Tensors{equal(x[0], x[1])}; }},
+          {"square_root", {positive({u})}, [](In x) { return Tensors{square_root(x[0])}; }},
+          {"sigmoid", {row}, [](In x) { return Tensors{sigmoid(x[0])}; }},
+          {"binary_cross_entropy",
+           {{{u}, DType::kF32, 0, 1}, row},
+           [](In x) { return Tensors{binary_cross_entropy(x[0], x[1])}; }},
+
+          {"softmax", {logits}, [](In x) { return Tensors{softmax(x[0])}; }},
+          {"cross_entropy hard", {labels, logits}, [](In x) { return Tensors{cross_entropy(x[0], x[1])}; }},
+          {"cross_entropy soft",
+           {fixed({u, c}), logits},
+           [](In x) { return Tensors{cross_entropy(softmax(x[0]), x[1])}; }},
+          {"row_max",
+           {fixed({u, c})},
+           [](In x) {
+             const Maxima top = row_max(x[0]);
+             return Tensors{top.value, top.index};
+           }},
+          {"row_dot", {fixed({u, d}), fixed({u, d})}, [](In x) { return Tensors{row_dot(x[0], x[1])}; }},
+          {"unit_rows", {fixed({n, d})}, [](In x) { return Tensors{unit_rows(x[0], 1e-6F)}; }},
+          {"keep_top", {fixed({n, c})}, [](In x) { return Tensors{keep_top(x[0], 5)}; }},
+          {"mean", {row, fixed({u})}, [](In x) { return Tensors{mean(x[0], x[1])}; }},
+
+          {"reshape",
+           {logits},
+           [=](In x) {
+             return Tensors{reshape(x[0], {c, u})};
+           }},
+          {"split",
+           {{{n, c}}},
+           [=](In x) {
+             const Tensors parts = split(x[0], {z.batch, u, u, u});
+             return Tensors{parts[0], parts[2], parts[3]};
+           }},
+          {"join_columns", {{{n, 64}}, {{n, 64}}}, [](In x) { return Tensors{join_columns(x[0], x[1])}; }},
+          {"take", {fixed({c}), labels}, [](In x) { return Tensors{take(x[0], x[1])}; }},
+          {"take images",
+           {integers({u, z.side, z.side, 3}, 0, 256, DType::kU8), integers({u}, 0, u)},
+           [](In x) { return Tensors{take(x[0], x[1])}; }},
+          {"put_where",
+           {integers({u}, -1, c), integers({u}, 0, u), labels, fixed({u})},
+           [](In x) {
+             const Tensor table = copy_of(x[0]);
+             put_where(table, x[1], x[2], x[3] >= 0);
+             return Tensors{table};
+           }},
+          {"count_values",
+           {integers({z.images}, -1, c)},
+           [=](In x) { return Tensors{count_values(x[0], -1, c + 1)}; }},
+
+          augmentation("augment weak", z, Strength::kWeak),
+          augmentation("augment strong", z, Strength::kStrong),
+          optimiser(z),
+          {"scheduled", {step}, [](In x) { return Tensors{scheduled(Schedule::cosine(0.03, 2, 10), x[0])}; }},
+          {"increment",
+           {step},
+           [](In x) {
+             const Tensor counter = copy_of(x[0]);
+             increment(counter);
+             return Tensors{counter};
+           }},
+          {"add_to_totals",
+           {fixed({AddToTotals::kMost + 1}), fixed({u})},
+           [](In x) {
+             const Tensor totals = copy_of(x[0]);
+             add_to_totals(
+                 totals, {{"", x[1], Summary::kMean}, {"", x[1], Summary::kMin}, {"", x[1], Summary::kMax}});
+             return Tensors{totals};
+           }},
+      });
+  return ops;
+}
+
+}  // namespace conmatch

@@ -1,0 +1,42 @@
+#!/usr/bin/env python3
+"""Runs clang-tidy on every source file of a build.
+
+clang-tidy cannot read nvcc's dialect, so CUDA files are checked as the emulator's build compiles them.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+
+def host_commands(build: Path) -> dict[str, list[str]]:
+    """The compiler's flags for each file, less those that only GCC knows."""
+    commands = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        compiler, *flags = shlex.split(entry["command"])
+        if not compiler.endswith("nvcc"):
+            kept = [flag for flag in flags[: flags.index("-o")] if not flag.startswith(("-fsanitize", "-Werror"))]
+            commands[entry["file"]] = kept
+    return commands
+
+
+def is_clean(file: str, flags: list[str]) -> bool:
+    result = subprocess.run(["clang-tidy", "--quiet", file, "--", "-xc++", *flags], capture_output=True, text=True)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, end="", flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    commands = host_commands(Path(sys.argv[1]))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(is_clean, commands, commands.values()))
+    return 0 if results and all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

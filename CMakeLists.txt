@@ -31,7 +31,7 @@ target_compile_options(conmatch_options INTERFACE
 
 # Plain C++, the same in every build.
 add_library(conmatch_host OBJECT
-  kernels/cpu/backend.cpp kernels/cpu/conv.cpp
+  kernels/cpu/backend.cpp kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
   engine/device.cpp engine/files.cpp engine/layers.cpp engine/parameters.cpp engine/safetensors.cpp
   engine/state.cpp engine/tape.cpp engine/tensor.cpp
   models/registry.cpp models/wide_resnet.cpp
@@ -42,7 +42,8 @@ add_library(conmatch_host OBJECT
   ssl/methods/fixmatch.cpp ssl/methods/flexmatch.cpp ssl/methods/supervised.cpp)
 target_link_libraries(conmatch_host PUBLIC conmatch_options conmatch_dependencies)
 # Vectors never cross a call there, since every task is inlined whole; and multiply-adds should fuse.
-set_source_files_properties(kernels/cpu/conv.cpp PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-ffp-contract=fast")
+set_source_files_properties(kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
+  PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-ffp-contract=fast")
 
 # Files that run functors, for both back ends; and the CUDA back end. The emulator builds both lists again.
 set(CONMATCH_OP_SOURCES

@@ -55,8 +55,10 @@ Idx read_idx(const Path& path) {
             ": it does not unpack");
     return bytes;
   };
-  const auto read = [&](size_t count, const char* part) {
-    std::vector<uint8_t> bytes = read_up_to(count);
+  // Asking for a spare byte makes zlib go on to the end of the stream, and verify it.
+  const auto read = [&](size_t count, const char* part, size_t spare = 0) {
+    std::vector<uint8_t> bytes = read_up_to(count + spare);
+    require(bytes.size() <= count, path.string(), " holds more data than its header counts");
     require(bytes.size() == count, path.string(), " is truncated: ", bytes.size(), " of the ", count,
             " bytes of its ", part, " are there");
     return bytes;
@@ -76,8 +78,7 @@ Idx read_idx(const Path& path) {
             " claims to hold more than 64 GiB, the limit");
     idx.sizes.push_back(static_cast<int>(size));
   }
-  idx.values = read(static_cast<size_t>(count), "data");
-  require(read_up_to(1).empty(), path.string(), " holds more data than its header counts");
+  idx.values = read(static_cast<size_t>(count), "data", 1);
   return idx;
 }
 

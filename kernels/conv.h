@@ -38,8 +38,10 @@ struct Activation {
   float slope;
 };
 
-HOST_DEVICE inline float leaky_relu(float v, float slope) { return v > 0 ? v : v * slope; }
-HOST_DEVICE inline float leaky_relu_grad(float v, float slope, float dy) { return v > 0 ? dy : dy * slope; }
+// Both are written so that no compiler makes a branch of them: a CPU would guess half of those wrong.
+HOST_DEVICE inline float leaky_relu(float v, float slope) { return v * slope > v ? v * slope : v; }
+HOST_DEVICE inline float leaky_relu_grad(float v, float slope, float dy) { const float step = v > 0, factor = slope > step ? slope : step;
+ return dy * factor; }
 
 // The whole gradient of y. Its two sums fed the next BN, so that BN's backward pass is affine in (dy, y).
 HOST_DEVICE inline float whole_gradient(float dy, float y, float d_sum, float d_squares) {

@@ -1,4 +1,5 @@
 // Every convolution kernel against a float64 loop. Inputs are small integers, so results must be exact.
+#include "kernels/cpu/winograd.h"
 #include "kernels/philox.h"
 #include "tests/support/support.h"
 #include "tools/bench/op_table.h"
@@ -118,8 +119,9 @@ std::pair<std::string, std::string> check(Device& device, const Problem& p, cons
   for (const auto& output : outputs) {
     const std::string& name = output.first;
     const bool by_cudnn = (name == "y" || name == "sums" ? used.first : used.second) == "cudnn";
-    // Only sums of squares outgrow the integers that a float holds.
-    const double tolerance = by_cudnn ? 0x1p-6 : name == "sums" ? 1e-5 : 0;
+    const bool by_winograd = backend.plans.preferred.starts_with("winograd") && cpu::Winograd::fits(p.s);
+    // Sums of squares outgrow the integers that a float holds, and Winograd divides by 6.
+    const double tolerance = by_cudnn ? 0x1p-6 : name == "sums" || by_winograd ? 1e-5 : 0;
     INFO(backward.name(), ", preferring '", backend.plans.preferred, "': ", name);
     CHECK(relative_error(read_as_floats(output.second), want.at(name)) <= tolerance);
   }
@@ -167,7 +169,7 @@ TEST_SUITE("conv") {
     for (const ConvShape& shape : {ConvShape{70, 7, 7, 16, 16, 3, 1, DType::kBf16},
                                    {41, 8, 8, 48, 48, 3, 1, DType::kBf16},
                                    {37, 9, 8, 40, 40, 1, 1, DType::kBf16},
-                                   {13, 16, 16, 16, 32, 3, 2, DType::kF32}}) {
+                                   {13, 16, 16, 16, 32, 3, 2, DType::kF32}, {55, 7, 6, 48, 32, 3, 1, DType::kF32}, {3, 30, 33, 16, 16, 3, 1, DType::kF32}}) {
       const Problem problem{shape, kAll};
       const Results want = in_float64(problem);
       for (const auto& device : devices) check(*device, problem, want);
@@ -178,6 +180,7 @@ TEST_SUITE("conv") {
     const bool cuda = open_tested()->is_cuda();
     const auto devices = one_device_a_kernel(cuda ? "mma" : open_tested()->kernels().front());
     std::vector<Problem> layers{{{1, 32, 32, 3, 16, 3, 1, DType::kBf16}, kSums | kDw}};
+    if (!cuda) layers.push_back({{2, 8, 8, 512, 512, 3, 1, DType::kF32}, kAll});  // Winograd's longest sums
     for (const int k : {2, 8}) {
       for (int group = 0, in = 16, side = 32; group < 3; ++group) {
         const int out = 16 * k << group, stride = group == 0 ? 1 : 2,

@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "kernels/cpu/conv.h"
+#include "kernels/cpu/kernels.h"
 #include "kernels/cpu/patterns.h"
 #include "kernels/plain.h"
 
@@ -35,7 +35,11 @@ namespace {
 
 class Cpu final : public Backend {
  public:
-  std::string name() const override { return text("CPU (", name_of(set()), ")"); }
+  Cpu() {
+ for (const InstructionSet set : supported_instruction_sets()) kernels_.insert(kernels_.end(), {{set, true}, {set, false}});
+}
+
+  std::string name() const override { return text("CPU (", name_of(kernel().set), ")"); }
   bool is_cuda() const override { return false; }
   DType fastest_type() const override { return DType::kF32; }
 
@@ -58,7 +62,7 @@ class Cpu final : public Backend {
 
   std::vector<std::string> kernels() const override {
     std::vector<std::string> names;
-    for (const InstructionSet set : sets_) names.emplace_back(name_of(set));
+    for (const Kernel& kernel : kernels_) names.push_back(kernel.name());
     names.emplace_back("plain");
     return names;
   }
@@ -67,19 +71,18 @@ class Cpu final : public Backend {
   void matmul(const Matmul& product) override { dispatch(product); }
 
  private:
-  // The widest vectors always win, so nothing is timed.
-  InstructionSet set() const {
-    const auto preferred =
-        std::ranges::find(sets_, plans.preferred, [](InstructionSet set) { return name_of(set); });
-    return preferred != sets_.end() ? *preferred : sets_.front();
+  // The first has the widest vectors and the fewest products, so nothing is timed.
+  const Kernel& kernel() const {
+    const auto preferred = std::ranges::find(kernels_, plans.preferred, &Kernel::name);
+    return preferred != kernels_.end() ? *preferred : kernels_.front();
   }
 
   template <class Job>
   void dispatch(const Job& job) {
-    plans.preferred == "plain" ? run_plain(*this, job) : run(*this, set(), job);
+    plans.preferred == "plain" ? run_plain(*this, job) : run(*this, kernel(), job);
   }
 
-  std::vector<InstructionSet> sets_ = supported_instruction_sets();
+  std::vector<Kernel> kernels_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
-// The one hot loop of the CPU back end: a matrix product whose left factor is read in place,
+// The one hot loop of the CPU back end: a matrix product whose left factor and result lie wherever they are,
 //
-//   C[r, n] = sum over k of a[rows[r] + terms[k]] * B[k, n].
+//   c[results[r] + n] (+)= sum over k of a[rows[r] + terms[k]] * B[k, n].
 //
 // With pixels as rows and (tap, channel) as terms it is a convolution; with the two exchanged, its weight
 // gradient. A tile is 6 rows by 2 vectors (4 with AVX-512), held in registers: 12 multiply-adds per 8 loads.
@@ -15,76 +15,102 @@ namespace conmatch::cpu {
 
 constexpr int kTileRows = 6;
 
-// B is stored as panels of a tile's width, each [depth, width], with columns padded to a multiple of 16.
-struct Panels {
-  int cols, width;
+// Products have whole multiples of 16 columns.
+constexpr int padded_cols(int cols) { return 16 * ceil_div(cols, 16); }
 
-  Panels(InstructionSet set, int columns) : cols(16 * ceil_div(columns, 16)) {
-    const int widest = set == InstructionSet::kAvx512 ? 64 : set == InstructionSet::kAvx2 ? 16 : 8;
-    width = std::min(widest, cols & -cols);
-  }
-  // Where B[k, col] is. The width is a power of two.
-  size_t at(size_t depth, size_t k, int col) const {
-    return (col & -width) * depth + k * width + (col & (width - 1));
-  }
+// How many columns a tile has.
+constexpr int tile_width(int lanes, int cols) { return std::min(lanes * (lanes == 16 ? 4 : 2), cols & -cols); }
+
+// {0, step, 2 step, ...}
+inline std::vector<int> multiples(int count, int step) {
+  std::vector<int> offsets(count);
+  for (int i = 0; i < count; ++i) offsets[i] = i * step;
+  return offsets;
+}
+
+// B[k, n] is at values[k * pitch + n * spread], for an n at which a tile starts.
+struct RightFactor {
+  const float* values;
+  int cols, pitch, spread;
+};
+
+// Matrices [depth, cols] laid out for streaming: the columns of one tile, for all k, then those of the next.
+struct Panels {
+  int depth, cols, width;
+
+  Panels(InstructionSet set, int depth, int columns)
+      : depth(depth), cols(padded_cols(columns)), width(tile_width(lanes_of(set), cols)) {}
+  size_t size() const { return static_cast<size_t>(depth) * cols; }
+  size_t at(size_t k, size_t col) const { return (col & -width) * depth + k * width + (col & (width - 1)); }
+  RightFactor factor(const float* values) const { return {values, cols, width, depth}; }
 };
 
 struct Product {
   const float* a;
   std::span<const int> rows, terms;
-  const float* b;
-  Panels panels;
-  float* c;  // [rows, panels.cols]
+  RightFactor b;
+  float* c;
+  const int* results;
   bool accumulate;
 };
 
-template <class V, int kVectors>
-void multiply_tile(const Product& p, int first_row, std::span<const int> terms, const float* b, float* c,
-                   bool accumulate) {
+template <class V, int kVectors, int kRows>
+void multiply_tile(const float* a, const int* rows, std::span<const int> terms, const float* b, int pitch,
+                   float* c, const int* results, bool accumulate) {
   constexpr int kLanes = kLanesOf<V>;
-  const int height = std::min<int>(kTileRows, static_cast<int>(p.rows.size()) - first_row);
-  const float* a[kTileRows];  // a short last tile repeats its last row
-  for (int r = 0; r < kTileRows; ++r) a[r] = p.a + p.rows[first_row + std::min(r, height - 1)];
-
-  V sums[kTileRows][kVectors] = {};
-#pragma GCC unroll 2
-  for (const int term : terms) {
-    V weights[kVectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v, b += kLanes) weights[v] = load<V>(b);
+  const float* left[kRows];
+  V sums[kRows][kVectors];
 #pragma GCC unroll 6
-    for (int r = 0; r < kTileRows; ++r) {
+  for (int r = 0; r < kRows; ++r) {
+    left[r] = a + rows[r];
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[r][v] += a[r][term] * weights[v];
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = V{};
+  }
+  for (const int term : terms) {
+    V right[kVectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) right[v] = load<V>(b + v * kLanes);
+    b += pitch;
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) sums[r][v] += left[r][term] * right[v];
     }
   }
 #pragma GCC unroll 6
-  for (int r = 0; r < kTileRows; ++r) {
-    if (r == height) break;
-    float* to = c + static_cast<size_t>(first_row + r) * p.panels.cols;
+  for (int r = 0; r < kRows; ++r) {
+    float* to = c + results[r];
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v, to += kLanes)
-      store(to, accumulate ? load<V>(to) + sums[r][v] : sums[r][v]);
+    for (int v = 0; v < kVectors; ++v, to += kLanes) store(to, accumulate ? load<V>(to) + sums[r][v] : sums[r][v]);
   }
 }
 
-template <class V, int kVectors = (kLanesOf<V> == 16 ? 4 : 2)>
-void multiply(const Product& p) {
+template <class V, int kVectors = tile_width(kLanesOf<V>, 64) / kLanesOf<V>>
+void multiply_in(const Product& p) {
   constexpr int kWidth = kVectors * kLanesOf<V>;
   if constexpr (kWidth > 16) {
-    if (p.panels.width < kWidth) return multiply<V, kVectors / 2>(p);
+    if (p.b.cols % kWidth != 0) return multiply_in<V, kVectors / 2>(p);
   }
-  // So many terms at a time keep their part of a panel in the first-level cache while all rows pass by.
-  constexpr size_t kDepth = size_t{288} * 16 / std::max(kWidth, 16);
-  const size_t depth = p.terms.size();
-  for (int col = 0; col < p.panels.cols; col += kWidth) {
-    for (size_t k = 0; k == 0 || k < depth; k += kDepth) {
-      for (int row = 0; row < static_cast<int>(p.rows.size()); row += kTileRows) {
-        multiply_tile<V, kVectors>(p, row, p.terms.subspan(k, std::min(kDepth, depth - k)),
-                                   p.b + p.panels.at(depth, k, col), p.c + col, p.accumulate || k > 0);
-      }
+  // So many terms at a time keep their part of B in the first-level cache while all rows pass by.
+  constexpr size_t kDepth = 288 * 16 / std::max(kWidth, 16);
+  for (int col = 0; col < p.b.cols; col += kWidth) {
+    for (size_t k = 0; k < p.terms.size(); k += kDepth) {
+      const auto terms = p.terms.subspan(k, std::min(kDepth, p.terms.size() - k));
+      const float* b = p.b.values + k * p.b.pitch + static_cast<size_t>(col) * p.b.spread;
+      size_t row = 0;
+      const auto tiles = [&]<int kRows>() {
+        for (; row + kRows <= p.rows.size(); row += kRows) {
+          multiply_tile<V, kVectors, kRows>(p.a, &p.rows[row], terms, b, p.b.pitch, p.c + col, p.results + row, p.accumulate || k > 0);
+        }
+      };
+      tiles.template operator()<kTileRows>();
+      tiles.template operator()<4>();
+      tiles.template operator()<1>();
     }
   }
 }
+
+// Compiled once for each instruction set and never inlined, so that the loop has the registers to itself.
+void multiply(InstructionSet set, const Product& product);
 
 }  // namespace conmatch::cpu

@@ -14,6 +14,7 @@ enum class InstructionSet { kPortable, kAvx2, kAvx512 };
 // Those that this processor has, the best first.
 std::vector<InstructionSet> supported_instruction_sets();
 const char* name_of(InstructionSet set);
+constexpr int lanes_of(InstructionSet set) { return 4 << static_cast<int>(set); }
 
 template <class Element, int kLanes>
 struct VectorOf {
@@ -58,6 +59,11 @@ void store(Bf16* to, V v) {
   const auto bits = same_bits<typename VectorOf<uint32_t, kLanesOf<V>>::Type>(rounded<Bf16>(v));
   const auto halves = __builtin_convertvector(bits >> 16, typename VectorOf<uint16_t, kLanesOf<V>>::Type);
   memcpy(static_cast<void*>(to), &halves, sizeof halves);
+}
+
+template <class V>
+void add_to(float* sum, V term) {
+  store(sum, load<V>(sum) + term);
 }
 
 // Calls body(V{}, first) for whole vectors of `count` channels, then for the rest, one lane at a time.

@@ -28,7 +28,7 @@ set(CMAKE_CUDA_STANDARD 20)
 # kept, for the driver to assemble on later cards.
 list(TRANSFORM CONMATCH_CARDS PREPEND sm_ OUTPUT_VARIABLE cards)
 list(JOIN cards "," cards)
-string(APPEND CMAKE_CUDA_FLAGS " --expt-relaxed-constexpr -arch=compute_80 -code=${cards},compute_80")
+string(APPEND CMAKE_CUDA_FLAGS " --expt-relaxed-constexpr -Xfatbin=-compress-all -arch=compute_80 -code=${cards},compute_80")
 
 add_library(conmatch_cuda_options INTERFACE)
 target_compile_definitions(conmatch_cuda_options INTERFACE CONMATCH_CUDA)

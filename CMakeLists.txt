@@ -67,13 +67,17 @@ else()
   target_sources(conmatch_core PRIVATE kernels/no_cuda.cpp)
 endif()
 
-add_library(conmatch_cli OBJECT
-  tools/cli/devices.cpp tools/cli/eval.cpp tools/cli/list.cpp tools/cli/main.cpp tools/cli/plan_cache.cpp
-  tools/cli/progress.cpp tools/cli/train.cpp)
-target_link_libraries(conmatch_cli PUBLIC conmatch_options conmatch_dependencies)
-
-add_library(conmatch_op_table OBJECT tools/bench/op_inputs.cpp tools/bench/op_table.cpp)
-target_link_libraries(conmatch_op_table PUBLIC conmatch_options)
+function(conmatch_add_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PUBLIC conmatch_options conmatch_dependencies)
+  target_compile_options(${name} PRIVATE -O1)  # none of it is hot, and it compiles in half the time
+endfunction()
+conmatch_add_objects(conmatch_flags tools/cli/flags.cpp tools/cli/plan_cache.cpp tools/cli/request.cpp)
+conmatch_add_objects(conmatch_cli
+  tools/cli/eval.cpp tools/cli/list.cpp tools/cli/main.cpp tools/cli/progress.cpp tools/cli/train.cpp)
+conmatch_add_objects(conmatch_measure
+  tools/bench/launches.cpp tools/bench/measure.cpp tools/bench/op_inputs.cpp tools/bench/op_table.cpp)
+conmatch_add_objects(conmatch_bench tools/bench/kernels.cpp tools/bench/main.cpp tools/bench/step.cpp)
 
 # Makes bin/NAME from libraries, as the target NAME_program.
 function(conmatch_add_program name)
@@ -81,7 +85,8 @@ function(conmatch_add_program name)
   set_target_properties(${name}_program PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE CXX)
   target_link_libraries(${name}_program PRIVATE ${ARGN})
 endfunction()
-conmatch_add_program(conmatch conmatch_cli conmatch_core)
+conmatch_add_program(conmatch conmatch_cli conmatch_flags conmatch_core)
+conmatch_add_program(conmatch-bench conmatch_bench conmatch_measure conmatch_flags conmatch_core)
 
 if(CONMATCH_TESTS)
   enable_testing()

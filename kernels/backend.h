@@ -7,9 +7,11 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kernels/conv.h"
+#include "kernels/launch.h"
 
 namespace conmatch {
 
@@ -27,6 +29,7 @@ struct Matmul {
     return text("matmul ", m, "x", k, a_transposed ? " T" : "", " by ", k, "x", n, b_transposed ? " T" : "",
                 bias ? " bias" : "");
   }
+  Cost cost() const { return {4.0 * (1.0 * m * k + 1.0 * k * n + 1.0 * m * n), 2.0 * m * n * k}; }
   HOST_DEVICE float left(int row, int i) const { return a_transposed ? a[i * m + row] : a[row * k + i]; }
   HOST_DEVICE float right(int i, int col) const { return b_transposed ? b[col * k + i] : b[i * n + col]; }
 };
@@ -78,14 +81,39 @@ class Backend {
     return std::static_pointer_cast<T[]>(borrow(count * sizeof(T)));
   }
 
+  // For measuring. Milliseconds that the device spends on what `work` queues.
+  virtual float time(const std::function<void()>& work) = 0;
+  // Queues nothing but the fastest arithmetic that our kernels use, and returns its FLOPs.
+  virtual double burn() = 0;
+  // Memory in use now: the card's, or on the CPU the most that the process has had.
+  virtual size_t bytes_held() const = 0;
+
+  // Names the work queued for as long as the result is held, for Nsight and for a watcher.
+  virtual std::shared_ptr<void> phase(const char* name) {
+    return {nullptr, [this, outer = std::exchange(phase_, name)](void*) { phase_ = outer; }};
+  }
+
+  // All work is queued through here. If there is a watcher, it is the one to call `queue`.
+  void perform(const std::type_info& kernel, const Cost& cost, const auto& queue) {
+    watch ? watch({phase_, job_, plan_, kernel, cost}, queue) : queue();
+  }
+  std::function<void(const Launch&, const std::function<void()>& queue)> watch;
+
   // The engine points this at its arena.
   std::function<std::shared_ptr<void>(size_t)> borrow = [this](size_t bytes) { return allocate(bytes); };
   Plans plans;
+
+ protected:
+  std::string phase_, job_, plan_;
 };
 
 std::unique_ptr<Backend> open_cpu();
 // Throws if the build, the driver or the card is not up to it.
 std::unique_ptr<Backend> open_cuda(int index);
+
+// A card on paper, with an H100's multiprocessors unless told otherwise. It needs no driver and runs nothing:
+// a watcher sees the launches that our own kernels would make.
+std::unique_ptr<Backend> open_paper_card(int processors = 132);
 
 // CPU threads, for the whole process. No result depends on their number.
 void set_threads(int count);

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "kernels/error.h"
+#include "kernels/launch.h"
 #include "kernels/number.h"
 
 namespace conmatch {
@@ -26,6 +27,13 @@ struct ConvShape {
   HOST_DEVICE int64_t in_pixels() const { return int64_t{batch} * height * width; }
   HOST_DEVICE int64_t out_pixels() const { return int64_t{batch} * out_height() * out_width(); }
 
+  // Of work that moves so many tensors like x and like y, and makes so many convolutions.
+  Cost cost(int inputs, int outputs, int products) const {
+    const int64_t elements = inputs * in_pixels() * in + outputs * out_pixels() * out;
+    return {static_cast<double>(elements * size_of(type)),
+            2.0 * products * static_cast<double>(out_pixels()) * weights()};
+  }
+
   std::string name() const {
     return text(name_of(type), " ", batch, "x", height, "x", width, "x", in, " to ", out, " k", kernel, " s",
                 stride);
@@ -40,8 +48,10 @@ struct Activation {
 
 // Both are written so that no compiler makes a branch of them: a CPU would guess half of those wrong.
 HOST_DEVICE inline float leaky_relu(float v, float slope) { return v * slope > v ? v * slope : v; }
-HOST_DEVICE inline float leaky_relu_grad(float v, float slope, float dy) { const float step = v > 0, factor = slope > step ? slope : step;
- return dy * factor; }
+HOST_DEVICE inline float leaky_relu_grad(float v, float slope, float dy) {
+  const float step = v > 0, factor = slope > step ? slope : step;
+  return dy * factor;
+}
 
 // The whole gradient of y. Its two sums fed the next BN, so that BN's backward pass is affine in (dy, y).
 HOST_DEVICE inline float whole_gradient(float dy, float y, float d_sum, float d_squares) {
@@ -59,6 +69,7 @@ struct ConvForward {
   void* y;
   float* sums;  // optional, [2, out]
 
+  Cost cost() const { return shape.cost(1, residual ? 2 : 1, 1); }
   std::string name() const {
     return text("forward ", shape.name(), pre.affine ? " pre" : "", residual ? " add" : "",
                 sums ? " sums" : "");
@@ -80,6 +91,11 @@ struct ConvBackward {
   float* d_bias;          // given when d_weight is
   void* d_residual;       // optional, and only with d_sums: receives the whole gradient of y
 
+  Cost cost() const {
+    const auto count = [](auto... pointers) { return ((pointers ? 1 : 0) + ...); };
+    return shape.cost(count(d_weight || d_affine, dx_so_far, dx), count(dy, d_sums, d_residual),
+                      count(dx, d_weight));
+  }
   std::string name() const {
     return text("backward ", shape.name(), pre.affine ? " pre" : "", d_residual ? " add" : "",
                 d_sums ? " sums" : "", dx ? (dx_so_far ? " dx+" : " dx") : "", d_weight ? " dw" : "");

@@ -15,38 +15,45 @@
 
 #ifdef CONMATCH_CUDA
 #include "kernels/cuda/patterns.cuh"
-#define CONMATCH_DISPATCH(backend, pattern, ...)                                        \
-  (backend).is_cuda() ? cuda::pattern(static_cast<cuda::Stream&>(backend), __VA_ARGS__) \
-                      : cpu::pattern(__VA_ARGS__)
+#define CONMATCH_ON_CUDA(pattern, ...) \
+  if (backend.is_cuda()) return cuda::pattern(static_cast<cuda::Stream&>(backend), __VA_ARGS__)
 #else
-#define CONMATCH_DISPATCH(backend, pattern, ...) (void)(backend), cpu::pattern(__VA_ARGS__)
+#define CONMATCH_ON_CUDA(pattern, ...)
 #endif
 
 namespace conmatch {
 
 template <class F>
 void for_each(Backend& backend, int64_t count, const F& f) {
-  CONMATCH_DISPATCH(backend, for_each, count, f);
+  CONMATCH_ON_CUDA(for_each, count, f);
+  backend.perform(typeid(F), cost_of(f, static_cast<double>(count)), [&] { cpu::for_each(count, f); });
 }
 
 template <class F>
 void for_cells(Backend& backend, int64_t rows, int cols, const F& f) {
-  CONMATCH_DISPATCH(backend, for_cells, rows, cols, f);
+  CONMATCH_ON_CUDA(for_cells, rows, cols, f);
+  backend.perform(typeid(F), cost_of(f, static_cast<double>(rows) * cols),
+                  [&] { cpu::for_cells(rows, cols, f); });
 }
 
 template <class F>
 void for_rows(Backend& backend, int rows, int cols, const F& f) {
-  CONMATCH_DISPATCH(backend, for_rows, rows, cols, f);
+  CONMATCH_ON_CUDA(for_rows, rows, cols, f);
+  backend.perform(typeid(F), cost_of(f, static_cast<double>(rows) * cols),
+                  [&] { cpu::for_rows(rows, cols, f); });
 }
 
 template <class F>
 void sum_columns(Backend& backend, int64_t rows, int cols, const F& f) {
-  CONMATCH_DISPATCH(backend, sum_columns, rows, cols, f);
+  CONMATCH_ON_CUDA(sum_columns, rows, cols, f);
+  backend.perform(typeid(F), cost_of(f, static_cast<double>(rows) * cols),
+                  [&] { cpu::sum_columns(rows, cols, f); });
 }
 
 template <class F>
 void for_images(Backend& backend, int count, const F& f) {
-  CONMATCH_DISPATCH(backend, for_images, count, f);
+  CONMATCH_ON_CUDA(for_images, count, f);
+  backend.perform(typeid(F), cost_of(f, static_cast<double>(count)), [&] { cpu::for_images(count, f); });
 }
 
 }  // namespace conmatch

@@ -16,6 +16,7 @@ void run_plain_conv(Backend& backend, const Conv& conv) {
 struct PlainMatmul {
   Matmul p;
 
+  Cost cost() const { return {p.cost().bytes / p.m / p.n / p.k, 2}; }
   HOST_DEVICE void operator()(const auto& row) const {
     const float total = row.sum([&](int i) { return (*this)(i, row.index)[0]; });
     if (row.leads()) store(row.index, {total});

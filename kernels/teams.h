@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "kernels/launch.h"
 #include "kernels/number.h"
 
 namespace conmatch {

@@ -48,6 +48,9 @@ Learner::Learner(Device& device, const Dataset& data, DType precision, Settings&
 }
 
 void Learner::step(const Stage& stage) {
+  Backend& backend = state_.device().backend();
+  auto phase = backend.phase("draw");
+  const auto begin = [&](const char* name) { phase.reset(), phase = backend.phase(name); };
   Step s{.network = *network_,
          .augmenter = augmenter_,
          .key = key_,
@@ -56,14 +59,18 @@ void Learner::step(const Stage& stage) {
          .unlabeled = mu_ > 0 ? unlabeled_pool_.draw(batch_ * mu_, key_ / "unlabeled", counter_) : Batch(),
          .trained = stage.trains,
          .bn_momentum = bn_momentum_};
+
+  begin("forward");
   const Tensor& weights = parameters().flat().values;
-  auto held = weights.backend().hold_weights({weights.data(), static_cast<size_t>(weights.elements())});
+  auto held = backend.hold_weights({weights.data(), static_cast<size_t>(weights.elements())});
   const Tensor loss = s.log("loss", stage.loss(s));
 
+  begin("backward");
   for (const std::string& name : stage.trains) groups_.at(name).parameters.flat().gradients.zero();
   backward(loss);
   held.reset();
 
+  begin("update");
   const Tensor average_rate = s[average_rate_];
   for (const std::string& name : stage.trains) {
     const Group& group = groups_.at(name);

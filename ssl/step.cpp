@@ -22,6 +22,7 @@ const Tensor& Step::source_of(View view) const {
 }
 
 Tensor Step::images(const std::vector<View>& views) const {
+  const auto phase = counter.backend().phase("augment");
   Shape shape = labeled.images.shape();
   shape[0] = 0;
   for (const View view : views) shape[0] += source_of(view).shape()[0];

@@ -1,5 +1,5 @@
 // Every convolution kernel against a float64 loop. Inputs are small integers, so results must be exact.
-#include "kernels/cpu/winograd.h"
+#include "kernels/cpu/kernels.h"
 #include "kernels/philox.h"
 #include "tests/support/support.h"
 #include "tools/bench/op_table.h"
@@ -119,7 +119,7 @@ std::pair<std::string, std::string> check(Device& device, const Problem& p, cons
   for (const auto& output : outputs) {
     const std::string& name = output.first;
     const bool by_cudnn = (name == "y" || name == "sums" ? used.first : used.second) == "cudnn";
-    const bool by_winograd = backend.plans.preferred.starts_with("winograd") && cpu::Winograd::fits(p.s);
+    const bool by_winograd = backend.plans.preferred.starts_with("winograd") && cpu::suits_winograd(forward);
     // Sums of squares outgrow the integers that a float holds, and Winograd divides by 6.
     const double tolerance = by_cudnn ? 0x1p-6 : name == "sums" || by_winograd ? 1e-5 : 0;
     INFO(backward.name(), ", preferring '", backend.plans.preferred, "': ", name);
@@ -169,7 +169,9 @@ TEST_SUITE("conv") {
     for (const ConvShape& shape : {ConvShape{70, 7, 7, 16, 16, 3, 1, DType::kBf16},
                                    {41, 8, 8, 48, 48, 3, 1, DType::kBf16},
                                    {37, 9, 8, 40, 40, 1, 1, DType::kBf16},
-                                   {13, 16, 16, 16, 32, 3, 2, DType::kF32}, {55, 7, 6, 48, 32, 3, 1, DType::kF32}, {3, 30, 33, 16, 16, 3, 1, DType::kF32}}) {
+                                   {13, 16, 16, 16, 32, 3, 2, DType::kF32},
+                                   {55, 7, 6, 48, 32, 3, 1, DType::kF32},
+                                   {3, 30, 33, 16, 16, 3, 1, DType::kF32}}) {
       const Problem problem{shape, kAll};
       const Results want = in_float64(problem);
       for (const auto& device : devices) check(*device, problem, want);

@@ -78,10 +78,7 @@ TEST_SUITE("ops") {
         REQUIRE(got.size() == want.size());
         for (size_t r = 0; r < got.size(); ++r) {
           INFO(op.name, " in ", std::string(name_of(type)), ", result ", r);
-          const bool rounds = op.inputs[0].type == DType::kBf16;
-          CHECK(relative_error(got[r], want[r]) <= (op.name.starts_with("augment") ? 0
-                                                    : rounds                       ? 0x1p-6
-                                                                                   : 1e-4));
+          CHECK(relative_error(got[r], want[r]) <= tolerance_of(op));
         }
       }
     }

@@ -1,6 +1,9 @@
 // The CPU as a back end. Work runs as it is queued, and "replaying" a step is running it again.
 #include <omp.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
+#include <chrono>
 #include <cstdlib>
 
 #include "kernels/cpu/kernels.h"
@@ -36,20 +39,25 @@ namespace {
 class Cpu final : public Backend {
  public:
   Cpu() {
- for (const InstructionSet set : supported_instruction_sets()) kernels_.insert(kernels_.end(), {{set, true}, {set, false}});
-}
+    for (const InstructionSet set : supported_instruction_sets())
+      kernels_.insert(kernels_.end(), {{set, true}, {set, false}});
+  }
 
   std::string name() const override { return text("CPU (", name_of(kernel().set), ")"); }
   bool is_cuda() const override { return false; }
   DType fastest_type() const override { return DType::kF32; }
 
   std::shared_ptr<void> allocate(size_t bytes) override {
-    constexpr size_t kLine = 64;
-    void* memory = std::aligned_alloc(kLine, (bytes / kLine + 1) * kLine);
-    require(memory != nullptr, "out of memory, at a request for ", bytes >> 20, " MiB: try a smaller batch");
+    constexpr size_t kCacheLine = 64, kHugePage = 2 << 20;
+    void* memory = nullptr;
+    const int error = posix_memalign(&memory, bytes >= kHugePage ? kHugePage : kCacheLine, bytes);
+    require(error == 0, "out of memory, at a request for ", bytes >> 20, " MiB: try a smaller batch");
+    if (bytes >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);  // a hint: activations outgrow the TLB
     return {memory, std::free};
   }
-  void zero(void* to, size_t bytes) override { memset(to, 0, bytes); }
+  void zero(void* to, size_t bytes) override {
+    perform(typeid(ClearMemory), {static_cast<double>(bytes)}, [&] { memset(to, 0, bytes); });
+  }
   void copy(void* to, const void* from, size_t bytes) override { memcpy(to, from, bytes); }
   void upload(void* to, const void* host, size_t bytes) override { memcpy(to, host, bytes); }
   std::function<void(void*)> download(const void* from, size_t bytes) override {
@@ -59,6 +67,18 @@ class Cpu final : public Backend {
   }
   void synchronize() override {}
   std::function<void()> capture(const std::function<void()>& step) override { return step; }
+
+  float time(const std::function<void()>& work) override {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<float, std::milli>(std::chrono::steady_clock::now() - start).count();
+  }
+  double burn() override { return cpu::burn(kernels_.front().set); }
+  size_t bytes_held() const override {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return static_cast<size_t>(usage.ru_maxrss) << 10;
+  }
 
   std::vector<std::string> kernels() const override {
     std::vector<std::string> names;
@@ -79,7 +99,12 @@ class Cpu final : public Backend {
 
   template <class Job>
   void dispatch(const Job& job) {
-    plans.preferred == "plain" ? run_plain(*this, job) : run(*this, kernel(), job);
+    if (plans.preferred == "plain") return run_plain(*this, job);
+    Kernel used = kernel();
+    used.winograd = used.winograd && suits_winograd(job);
+    if (watch) job_ = job.name(), plan_ = used.name();
+    perform(typeid(Job), job.cost(), [&] { run(*this, used, job); });
+    job_.clear(), plan_.clear();
   }
 
   std::vector<Kernel> kernels_;

@@ -27,8 +27,8 @@ struct Group {
   int images = std::min(bare.group, s.batch - index * bare.group);
   int64_t first_in = int64_t{index} * bare.group * s.height * s.width * s.in;
   int64_t first_out = int64_t{index} * bare.group * s.out_height() * s.out_width() * s.out;
-  float* input = workspace(kInput, bare.group * bare.input.image);
-  float* output = workspace(kOutput, bare.group * bare.output.image);
+  float* input = workspace(kInput, bare.group* bare.input.image);
+  float* output = workspace(kOutput, bare.group* bare.output.image);
 
   template <class U>
   static auto* from(U* tensor, int64_t first) {
@@ -38,10 +38,13 @@ struct Group {
 
   void load_input(const void* values, Activation pre) const {
     bare.input.clear_borders(input, images);
-    bare.input.template each_line<V>(input, images, s.in,
-        [pre, x = from(values, first_in), in = s.in, canvas = bare.input]<class W>(W, int c, int64_t first, float* to) {
+    bare.input.template each_line<V>(
+        input, images, s.in,
+        [pre, x = from(values, first_in), in = s.in, canvas = bare.input]<class W>(W, int c, int64_t first,
+                                                                                   float* to) {
           const bool activates = pre.affine != nullptr;
-          const W scale = activates ? load<W>(pre.affine + c) : W{}, shift = activates ? load<W>(pre.affine + in + c) : W{};
+          const W scale = activates ? load<W>(pre.affine + c) : W{},
+                  shift = activates ? load<W>(pre.affine + in + c) : W{};
           for (int i = 0; i < canvas.width; ++i) {
             const W v = load<W>(x + (first + i) * in + c), z = v * scale + shift, small = z * pre.slope;
             store(to + i * canvas.pitch, activates ? rounded<T>(small > z ? small : z) : v);
@@ -50,9 +53,10 @@ struct Group {
   }
 
   void finish_output(const ConvForward& conv, float* sums) const {
-    bare.output.template each_line<V>(output, images, s.out,
-        [=, biases = conv.bias, residual = from(conv.residual, first_out), ys = from(conv.y, first_out), out = s.out,
-         canvas = bare.output]<class W>(W, int c, int64_t first, const float* raw) {
+    bare.output.template each_line<V>(
+        output, images, s.out,
+        [=, biases = conv.bias, residual = from(conv.residual, first_out), ys = from(conv.y, first_out),
+         out = s.out, canvas = bare.output]<class W>(W, int c, int64_t first, const float* raw) {
           const W bias = load<W>(biases + c);
           W sum{}, squares{};
           for (int i = 0; i < canvas.width; ++i) {
@@ -68,10 +72,13 @@ struct Group {
 
   void load_gradient(const ConvBackward& conv, float* d_bias) const {
     bare.output.clear_borders(output, images);
-    bare.output.template each_line<V>(output, images, s.out,
+    bare.output.template each_line<V>(
+        output, images, s.out,
         [=, d_sums = conv.d_sums, dy = from(conv.dy, first_out), y = from(conv.y, first_out),
-         d_residual = from(conv.d_residual, first_out), out = s.out, canvas = bare.output]<class W>(W, int c, int64_t first, float* to) {
-          const W offset = d_sums != nullptr ? load<W>(d_sums + c) : W{}, slope = d_sums != nullptr ? 2 * load<W>(d_sums + out + c) : W{};
+         d_residual = from(conv.d_residual, first_out), out = s.out,
+         canvas = bare.output]<class W>(W, int c, int64_t first, float* to) {
+          const W offset = d_sums != nullptr ? load<W>(d_sums + c) : W{},
+                  slope = d_sums != nullptr ? 2 * load<W>(d_sums + out + c) : W{};
           W sum{};
           for (int i = 0; i < canvas.width; ++i) {
             const int64_t at = (first + i) * out + c;
@@ -86,11 +93,14 @@ struct Group {
   }
 
   void finish_gradient(const ConvBackward& conv, float* da, float* d_affine) const {
-    bare.input.template each_line<V>(da, images, s.in,
-        [=, pre = conv.pre, xs = from(conv.x, first_in), so_far = from(conv.dx_so_far, first_in), dx = from(conv.dx, first_in),
-         in = s.in, canvas = bare.input]<class W>(W, int c, int64_t first, const float* raw) {
+    bare.input.template each_line<V>(
+        da, images, s.in,
+        [=, pre = conv.pre, xs = from(conv.x, first_in), so_far = from(conv.dx_so_far, first_in),
+         dx = from(conv.dx, first_in), in = s.in,
+         canvas = bare.input]<class W>(W, int c, int64_t first, const float* raw) {
           const bool activates = pre.affine != nullptr;
-          const W scale = activates ? load<W>(pre.affine + c) : W{}, shift = activates ? load<W>(pre.affine + in + c) : W{};
+          const W scale = activates ? load<W>(pre.affine + c) : W{},
+                  shift = activates ? load<W>(pre.affine + in + c) : W{};
           W d_scale{}, d_shift{};
           for (int i = 0; i < canvas.width; ++i) {
             const int64_t at = (first + i) * in + c;
@@ -143,7 +153,8 @@ void run_with(Backend& backend, const Bare& bare, const ConvBackward& conv) {
         group.load_gradient(conv, &d_bias[index * s.out]);
         if (d_weight) group.load_input(conv.x, conv.pre);
         if (da != nullptr) std::fill_n(da, group.images * bare.input.image, 0.0F);
-        bare.template backward<V>(group.input, group.output, group.images, da, d_weight ? &d_weight[part * size] : nullptr, index > begin);
+        bare.template backward<V>(group.input, group.output, group.images, da,
+                                  d_weight ? &d_weight[part * size] : nullptr, index > begin);
         if (da != nullptr) group.finish_gradient(conv, da, &d_affine[2 * index * s.in]);
       }
     });
@@ -154,11 +165,13 @@ void run_with(Backend& backend, const Bare& bare, const ConvBackward& conv) {
   add_rows(d_bias, s.out, conv.d_bias);
   float* sum = d_weight.get();
   Spans(static_cast<int64_t>(size), parts).run([&](int64_t begin, int64_t end) {
-    for (int part = 1; part < parts; ++part) std::transform(sum + begin, sum + end, sum + part * size + begin, sum + begin, std::plus());
+    for (int part = 1; part < parts; ++part)
+      std::transform(sum + begin, sum + end, sum + part * size + begin, sum + begin, std::plus());
   });
   Spans(s.in, 4 * s.taps() * s.out).run([&](int64_t begin, int64_t end) {
     for (auto in = static_cast<int>(begin); in < end; ++in) {
-      for (int out = 0; out < s.out; ++out) bare.read_gradient(sum, out, in, conv.d_weight + (out * s.in + in) * s.taps());
+      for (int out = 0; out < s.out; ++out)
+        bare.read_gradient(sum, out, in, conv.d_weight + (out * s.in + in) * s.taps());
     }
   });
 }
@@ -167,11 +180,13 @@ template <class Conv>
 void run_conv(Backend& backend, const Kernel& kernel, const Conv& conv) {
   const ConvShape& s = conv.shape;
   constexpr bool kBackward = std::is_same_v<Conv, ConvBackward>;
-  const auto weight = [master = conv.weight, ins = s.in, taps = s.taps()](int out, int in, int tap) { return master[(out * ins + in) * taps + tap]; };
+  const auto weight = [master = conv.weight, ins = s.in, taps = s.taps()](int out, int in, int tap) {
+    return master[(out * ins + in) * taps + tap];
+  };
   if (s.type == DType::kBf16) {
     const auto rounded_weight = [&](int out, int in, int tap) { return float{Bf16(weight(out, in, tap))}; };
     run_with<Bf16>(backend, Direct(backend, kernel.set, s, kBackward, rounded_weight), conv);
-  } else if (kernel.winograd && Winograd::fits(s)) {
+  } else if (kernel.winograd) {
     run_with<float>(backend, Winograd(backend, kernel.set, s, kBackward, weight), conv);
   } else {
     run_with<float>(backend, Direct(backend, kernel.set, s, kBackward, weight), conv);
@@ -181,6 +196,8 @@ void run_conv(Backend& backend, const Kernel& kernel, const Conv& conv) {
 }  // namespace
 
 void run(Backend& backend, const Kernel& kernel, const ConvForward& conv) { run_conv(backend, kernel, conv); }
-void run(Backend& backend, const Kernel& kernel, const ConvBackward& conv) { run_conv(backend, kernel, conv); }
+void run(Backend& backend, const Kernel& kernel, const ConvBackward& conv) {
+  run_conv(backend, kernel, conv);
+}
 
 }  // namespace conmatch::cpu

@@ -16,18 +16,23 @@ class Direct {
 
   // `weight(out, in, tap)` is packed for the forward pass, or for the backward one.
   Direct(Backend& backend, InstructionSet set, const ConvShape& shape, bool backward, const auto& weight)
-      : s(shape), set(set), panels_(backward ? Panels(set, s.out, s.in) : Panels(set, s.taps() * s.in, s.out)) {
+      : s(shape),
+        set(set),
+        panels_(backward ? Panels(set, s.out, s.in) : Panels(set, s.taps() * s.in, s.out)) {
     for (int tap = 0; tap < s.taps(); ++tap) {
       const int offset = (tap / s.kernel - s.pad()) * input.line + (tap % s.kernel - s.pad()) * input.pitch;
       for (int in = 0; in < s.in; ++in) taps_.push_back(offset + in);
     }
-    weights_ = backward ? pack(backend, panels_, s.taps(), s.in, [&](int tap, int out, int in) { return weight(out, in, tap); })
-                        : pack(backend, panels_, 1, s.out, [&](int, int k, int out) { return weight(out, k % s.in, k / s.in); });
+    weights_ = backward ? pack(backend, panels_, s.taps(), s.in,
+                               [&](int tap, int out, int in) { return weight(out, in, tap); })
+                        : pack(backend, panels_, 1, s.out,
+                               [&](int, int k, int out) { return weight(out, k % s.in, k / s.in); });
   }
 
   template <class V>
   void forward(const float* a, float* y, int images) const {
-    multiply(set, {a, first(centres_, images), taps_, panels_.factor(weights_.get()), y, pixels_.data(), false});
+    multiply(set,
+             {a, first(centres_, images), taps_, panels_.factor(weights_.get()), y, pixels_.data(), false});
   }
 
   // The weight gradient is summed as [tap][in][padded out]. The data gradient is added to `da`.
@@ -35,9 +40,16 @@ class Direct {
   size_t gradient_size() const { return taps_.size() * padded_cols(s.out); }
 
   template <class V>
-  void backward(const float* a, const float* g, int images, float* da, float* d_weight, bool accumulate) const {
+  void backward(const float* a, const float* g, int images, float* da, float* d_weight,
+                bool accumulate) const {
     if (d_weight != nullptr) {
-      multiply(set, {a, taps_, first(centres_, images), {g, padded_cols(s.out), output.pitch, 1}, d_weight, gradient_rows_.data(), accumulate});
+      multiply(set, {a,
+                     taps_,
+                     first(centres_, images),
+                     {g, padded_cols(s.out), output.pitch, 1},
+                     d_weight,
+                     gradient_rows_.data(),
+                     accumulate});
     }
     for (int tap = 0; da != nullptr && tap < s.taps(); ++tap) {
       multiply(set, {g, first(pixels_, images), outs_, panels_.factor(&weights_[tap * panels_.size()]),
@@ -62,7 +74,8 @@ class Direct {
   std::shared_ptr<float[]> weights_;
   // Each output pixel's place in the output and in the input, and from there each (tap, input channel).
   std::vector<int> pixels_ = output.pixels(group, 1), centres_ = input.pixels(group, s.stride), taps_;
-  std::vector<int> outs_ = multiples(s.out, 1), gradient_rows_ = multiples(s.taps() * s.in, padded_cols(s.out));
+  std::vector<int> outs_ = multiples(s.out, 1),
+                   gradient_rows_ = multiples(s.taps() * s.in, padded_cols(s.out));
 };
 
 }  // namespace conmatch::cpu

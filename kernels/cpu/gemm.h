@@ -19,7 +19,9 @@ constexpr int kTileRows = 6;
 constexpr int padded_cols(int cols) { return 16 * ceil_div(cols, 16); }
 
 // How many columns a tile has.
-constexpr int tile_width(int lanes, int cols) { return std::min(lanes * (lanes == 16 ? 4 : 2), cols & -cols); }
+constexpr int tile_width(int lanes, int cols) {
+  return std::min(lanes * (lanes == 16 ? 4 : 2), cols & -cols);
+}
 
 // {0, step, 2 step, ...}
 inline std::vector<int> multiples(int count, int step) {
@@ -81,7 +83,8 @@ void multiply_tile(const float* a, const int* rows, std::span<const int> terms, 
   for (int r = 0; r < kRows; ++r) {
     float* to = c + results[r];
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v, to += kLanes) store(to, accumulate ? load<V>(to) + sums[r][v] : sums[r][v]);
+    for (int v = 0; v < kVectors; ++v, to += kLanes)
+      store(to, accumulate ? load<V>(to) + sums[r][v] : sums[r][v]);
   }
 }
 
@@ -100,7 +103,8 @@ void multiply_in(const Product& p) {
       size_t row = 0;
       const auto tiles = [&]<int kRows>() {
         for (; row + kRows <= p.rows.size(); row += kRows) {
-          multiply_tile<V, kVectors, kRows>(p.a, &p.rows[row], terms, b, p.b.pitch, p.c + col, p.results + row, p.accumulate || k > 0);
+          multiply_tile<V, kVectors, kRows>(p.a, &p.rows[row], terms, b, p.b.pitch, p.c + col,
+                                            p.results + row, p.accumulate || k > 0);
         }
       };
       tiles.template operator()<kTileRows>();

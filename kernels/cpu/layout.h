@@ -49,8 +49,8 @@ struct Canvas {
     std::fill(values + cleared, values + images * image, 0.0F);
   }
 
-  // Calls body(W{}, channel, first, values) for each vector of channels in each line of pixels. `first` counts
-  // the pixels before the line, and `values` points to the channel in the line's first pixel.
+  // Calls body(W{}, channel, first, values) for each vector of channels in each line of pixels. `first`
+  // counts the pixels before the line, and `values` points to the channel in the line's first pixel.
   template <class V>
   void each_line(float* values, int images, int channels, const auto& body) const {
     for (int row = 0; row < images * height; ++row) {
@@ -61,13 +61,15 @@ struct Canvas {
 };
 
 // Lays value(matrix, k, col) out as `count` matrices of panels.
-std::shared_ptr<float[]> pack(Backend& backend, const Panels& panels, int count, int cols, const auto& value) {
+std::shared_ptr<float[]> pack(Backend& backend, const Panels& panels, int count, int cols,
+                              const auto& value) {
   auto packed = backend.scratch<float>(count * panels.size());
   Spans(int64_t{count} * panels.depth, 4 * panels.cols).run([&](int64_t begin, int64_t end) {
     for (auto row = static_cast<int>(begin); row < end; ++row) {
       const int matrix = row / panels.depth, k = row % panels.depth;
       float* to = &packed[matrix * panels.size()];
-      for (int col = 0; col < panels.cols; ++col) to[panels.at(k, col)] = col < cols ? value(matrix, k, col) : 0.0F;
+      for (int col = 0; col < panels.cols; ++col)
+        to[panels.at(k, col)] = col < cols ? value(matrix, k, col) : 0.0F;
     }
   });
   return packed;

@@ -25,7 +25,8 @@ constexpr auto kInput = []<class V>(const Line<V, 6>& d) -> Line<V, 6> {
 };
 constexpr auto kInputBack = []<class V>(const Line<V, 6>& v) -> Line<V, 6> {
   const V p = v[1] + v[2], q = v[1] - v[2], r = v[3] + v[4], t = v[3] - v[4];
-  return {4 * v[0], 4 * (v[5] - q) - 2 * t, -5 * v[0] - (4 * p + r), (q + 2 * t) - 5 * v[5], v[0] + p + r, v[5]};
+  return {4 * v[0], 4 * (v[5] - q) - 2 * t, -5 * v[0] - (4 * p + r), (q + 2 * t) - 5 * v[5], v[0] + p + r,
+          v[5]};
 };
 
 constexpr auto kOutput = []<class V>(const Line<V, 6>& m) -> Line<V, 4> {
@@ -47,13 +48,13 @@ constexpr auto kWeightBack = []<class V>(const Line<V, 6>& u) -> Line<V, 3> {
   return {(u[0] + r) / 4 - p, kSixth * ((u[2] - u[1]) + (u[3] - u[4]) / 2), r - p + u[5]};
 };
 
-  template <class V>
-  auto reader(const float* corner, size_t line, size_t pitch) {
-    return [=](int y, int x) { return load<V>(corner + y * line + x * pitch); };
-  }
-  inline auto writer(float* corner, size_t line, size_t pitch) {
-    return [=](int y, int x, auto value) { store(corner + y * line + x * pitch, value); };
-  }
+template <class V>
+auto reader(const float* corner, size_t line, size_t pitch) {
+  return [=](int y, int x) { return load<V>(corner + y * line + x * pitch); };
+}
+inline auto writer(float* corner, size_t line, size_t pitch) {
+  return [=](int y, int x, auto value) { store(corner + y * line + x * pitch, value); };
+}
 
 // Transforms the N x N square read(y, x) along both directions, into write(y, x, value).
 template <size_t N>
@@ -81,11 +82,6 @@ void transform(const auto& along, const auto& read, const auto& write) {
 
 class Winograd {
  public:
-  // Not in bf16, whose results should be rounded from the same sums as the GPU's.
-  static bool fits(const ConvShape& s) {
-    return s.type == DType::kF32 && s.kernel == 3 && s.stride == 1 && s.in % 16 == 0 && s.out % 16 == 0;
-  }
-
   ConvShape s;
   InstructionSet set;
   int tiles_each = ceil_div(s.height, 4) * ceil_div(s.width, 4);
@@ -95,7 +91,9 @@ class Winograd {
   Canvas input{s.height, s.width, s.in, 1, 4}, output{s.height, s.width, s.out, 0, 4};
 
   Winograd(Backend& backend, InstructionSet set, const ConvShape& shape, bool backward, const auto& weight)
-      : s(shape), set(set), panels_(set, backward ? s.out : s.in, backward ? s.in : s.out),
+      : s(shape),
+        set(set),
+        panels_(set, backward ? s.out : s.in, backward ? s.in : s.out),
         weights_(backend.scratch<float>(kPoints * panels_.size())) {
     Spans(panels_.depth, kPoints * panels_.cols).run([&](int64_t begin, int64_t end) {
       run_task(set, [&]<class V>(V) {
@@ -103,10 +101,13 @@ class Winograd {
           for (int col = 0; col < panels_.cols; col += kLanesOf<V>) {
             const auto gather = [&](int y, int x) {
               V w{};
-              for (int i = 0; i < kLanesOf<V>; ++i) w[i] = backward ? weight(k, col + i, 3 * y + x) : weight(col + i, k, 3 * y + x);
+              for (int i = 0; i < kLanesOf<V>; ++i)
+                w[i] = backward ? weight(k, col + i, 3 * y + x) : weight(col + i, k, 3 * y + x);
               return w;
             };
-            winograd::transform<3>(winograd::kWeight, gather, winograd::writer(&weights_[panels_.at(k, col)], 6 * panels_.size(), panels_.size()));
+            winograd::transform<3>(
+                winograd::kWeight, gather,
+                winograd::writer(&weights_[panels_.at(k, col)], 6 * panels_.size(), panels_.size()));
           }
         }
       });
@@ -116,13 +117,16 @@ class Winograd {
   template <class V>
   void forward(const float* a, float* y, int images) const {
     float *v = workspace(kInputTiles, block * in_size_), *m = workspace(kOutputTiles, block * out_size_);
-    for (int first = 0, count = 0; (count = std::min(block, images * tiles_each - first)) > 0; first += count) {
+    for (int first = 0, count = 0; (count = std::min(block, images * tiles_each - first)) > 0;
+         first += count) {
       transform_input<V>(a, first, count, v);
       for (int point = 0; point < kPoints; ++point) {
-        multiply(set, {v + point * s.in, std::span(in_tiles_).first(count), ins_, weights_at(point), m + point * s.out, out_tiles_.data(), false});
+        multiply(set, {v + point * s.in, std::span(in_tiles_).first(count), ins_, weights_at(point),
+                       m + point * s.out, out_tiles_.data(), false});
       }
       each_vector<V>(count, s.out, [&](int tile, int c) {
-        winograd::transform<6>(winograd::kOutput, winograd::reader<V>(m + out_tiles_[tile] + c, 6 * s.out, s.out),
+        winograd::transform<6>(winograd::kOutput,
+                               winograd::reader<V>(m + out_tiles_[tile] + c, 6 * s.out, s.out),
                                winograd::writer(y + out_corners_[first + tile] + c, output.line, s.out));
       });
     }
@@ -132,33 +136,47 @@ class Winograd {
   size_t gradient_size() const { return size_t{kPoints} * s.in * s.out; }
 
   template <class V>
-  void backward(const float* a, const float* g, int images, float* da, float* d_weight, bool accumulate) const {
+  void backward(const float* a, const float* g, int images, float* da, float* d_weight,
+                bool accumulate) const {
     float *v = workspace(kInputTiles, block * in_size_), *dm = workspace(kOutputTiles, block * out_size_);
-    for (int first = 0, count = 0; (count = std::min(block, images * tiles_each - first)) > 0; first += count) {
+    for (int first = 0, count = 0; (count = std::min(block, images * tiles_each - first)) > 0;
+         first += count) {
       if (d_weight != nullptr) transform_input<V>(a, first, count, v);
       each_vector<V>(count, s.out, [&](int tile, int c) {
-        winograd::transform<4>(winograd::kOutputBack, winograd::reader<V>(g + out_corners_[first + tile] + c, output.line, s.out),
+        winograd::transform<4>(winograd::kOutputBack,
+                               winograd::reader<V>(g + out_corners_[first + tile] + c, output.line, s.out),
                                winograd::writer(dm + out_tiles_[tile] + c, 6 * s.out, s.out));
       });
       for (int point = 0; point < kPoints; ++point) {
         float *v_here = v + point * s.in, *dm_here = dm + point * s.out;
         if (d_weight != nullptr) {
-          multiply(set, {v_here, ins_, std::span(in_tiles_).first(count), {dm_here, s.out, out_size_, 1},
-                         d_weight + point * s.in * s.out, gradient_rows_.data(), accumulate || first > 0});
+          multiply(set, {v_here,
+                         ins_,
+                         std::span(in_tiles_).first(count),
+                         {dm_here, s.out, out_size_, 1},
+                         d_weight + point * s.in * s.out,
+                         gradient_rows_.data(),
+                         accumulate || first > 0});
         }
-        if (da != nullptr) multiply(set, {dm_here, std::span(out_tiles_).first(count), outs_, weights_at(point), v_here, in_tiles_.data(), false});
+        if (da != nullptr)
+          multiply(set, {dm_here, std::span(out_tiles_).first(count), outs_, weights_at(point), v_here,
+                         in_tiles_.data(), false});
       }
       each_vector<V>(da != nullptr ? count : 0, s.in, [&](int tile, int c) {
         float* corner = da + in_corner(first + tile) + c;  // tiles overlap here
-        winograd::transform<6>(winograd::kInputBack, winograd::reader<V>(v + in_tiles_[tile] + c, 6 * s.in, s.in),
-                               [corner, line = input.line, pitch = s.in](int y, int x, V d) { add_to(corner + y * line + x * pitch, d); });
+        winograd::transform<6>(winograd::kInputBack,
+                               winograd::reader<V>(v + in_tiles_[tile] + c, 6 * s.in, s.in),
+                               [corner, line = input.line, pitch = s.in](int y, int x, V d) {
+                                 add_to(corner + y * line + x * pitch, d);
+                               });
       });
     }
   }
 
   void read_gradient(const float* sum, int out, int in, float* taps) const {
-    winograd::transform<6>(winograd::kWeightBack, [&](int y, int x) { return sum[((6 * y + x) * s.in + in) * s.out + out]; },
-                           [&](int y, int x, float value) { taps[3 * y + x] = value; });
+    winograd::transform<6>(
+        winograd::kWeightBack, [&](int y, int x) { return sum[((6 * y + x) * s.in + in) * s.out + out]; },
+        [&](int y, int x, float value) { taps[3 * y + x] = value; });
   }
 
  private:
@@ -174,7 +192,8 @@ class Winograd {
   template <class V>
   void transform_input(const float* a, int first, int count, float* v) const {
     each_vector<V>(count, s.in, [&](int tile, int c) {
-      winograd::transform<6>(winograd::kInput, winograd::reader<V>(a + in_corner(first + tile) + c, input.line, s.in),
+      winograd::transform<6>(winograd::kInput,
+                             winograd::reader<V>(a + in_corner(first + tile) + c, input.line, s.in),
                              winograd::writer(v + in_tiles_[tile] + c, 6 * s.in, s.in));
     });
   }
@@ -188,7 +207,8 @@ class Winograd {
   int in_size_ = kPoints * s.in + 16, out_size_ = kPoints * s.out + 16;
   std::vector<int> in_tiles_ = multiples(block, in_size_), out_tiles_ = multiples(block, out_size_);
   std::vector<int> in_corners_ = input.pixels(group, 4), out_corners_ = output.pixels(group, 4);
-  std::vector<int> ins_ = multiples(s.in, 1), outs_ = multiples(s.out, 1), gradient_rows_ = multiples(s.in, s.out);
+  std::vector<int> ins_ = multiples(s.in, 1), outs_ = multiples(s.out, 1),
+                   gradient_rows_ = multiples(s.in, s.out);
 };
 
 }  // namespace conmatch::cpu

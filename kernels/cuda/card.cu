@@ -1,8 +1,11 @@
 // The CUDA back end: for each convolution and matrix product, the kernels that could do it and the choice
 // among them. On first use a kernel is checked against the plain one, and then timed.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <set>
 
 #include "kernels/cuda/cublas.cuh"
 #include "kernels/cuda/cudnn.cuh"
@@ -29,10 +32,12 @@ struct Kernel {
   std::function<void(const Job&)> run;
 };
 
-class Card final : public Stream {
+class Card : public Stream {
  public:
   using Stream::Stream;
-  ~Card() override { cudaStreamSynchronize(handle()); }  // before the libraries go
+  ~Card() override {
+    if (is_real()) cudaStreamSynchronize(handle());  // before the libraries go
+  }
 
   std::vector<std::string> kernels() const override {
     std::vector<std::string> names;
@@ -76,11 +81,13 @@ class Card final : public Stream {
   template <class Job>
   void run(const Job& job, const std::vector<Kernel<Job>>& kernels) {
     const std::string name = job.name();
-    if (!settled_.contains(name)) settled_[name] = plans.chosen[name] = choose(job, name, kernels);
-    for (const Kernel<Job>& kernel : kernels) {
-      if (kernel.name == settled_[name]) return kernel.run(job);
+    if (!plans.chosen.contains(name) || !checked_.contains({name, plans.chosen[name]})) {
+      checked_.emplace(name, plans.chosen[name] = choose(job, name, kernels));
     }
-    run_plain(*this, job);
+    job_ = name, plan_ = plans.chosen[name];
+    const auto kernel = std::ranges::find(kernels, plan_, &Kernel<Job>::name);
+    kernel != kernels.end() ? kernel->run(job) : run_plain(*this, job);
+    job_.clear(), plan_.clear();
   }
 
   template <class Job>
@@ -103,6 +110,7 @@ class Card final : public Stream {
     float best = INFINITY;
     for (const Kernel<Job>* kernel : order) {
       if (!kernel->fits(job)) continue;
+      if (!is_real()) return kernel->name;
       if (!staged) run_plain(*this, *(staged = trial.restage(job))), trial.keep_outputs();
       const auto replay = checked(*kernel, *staged, trial);
       if (!replay) continue;
@@ -145,7 +153,7 @@ class Card final : public Stream {
   Library* opened(std::optional<std::unique_ptr<Library>>& library,
                   std::unique_ptr<Library> (*open)(Stream&)) {
     try {
-      if (!library) library = open(*this);
+      if (!library) library = is_real() ? open(*this) : nullptr;
     } catch (const Error& error) {
       warn("going on without a library, which may be slower: ", error.what());
       library = nullptr;
@@ -161,11 +169,38 @@ class Card final : public Stream {
   std::vector<Kernel<ConvForward>> forward_ = convolutions<ConvForward>();
   std::vector<Kernel<ConvBackward>> backward_ = convolutions<ConvBackward>();
   std::vector<Kernel<Matmul>> products_ = products();
-  Plans::Choices settled_;  // the chosen plans that have been checked in this process
+  std::set<std::pair<std::string, std::string>> checked_;  // (job, kernel), in this process
+};
+
+// Addresses without memory behind them, and launches that only a watcher sees.
+class PaperCard final : public Card {
+ public:
+  explicit PaperCard(const cudaDeviceProp& card) : Card(card) {
+    watch = [](const Launch&, const std::function<void()>&) {};
+  }
+
+  std::shared_ptr<void> allocate(size_t bytes) override {
+    void* addresses = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    require(addresses != MAP_FAILED, "a tensor of ", bytes >> 20, " MiB is too large even to plan");
+    return {addresses, [bytes](void* unused) { munmap(unused, bytes); }};
+  }
+  void upload(void*, const void*, size_t) override {}
+  std::function<void(void*)> download(const void*, size_t) override {
+    fail("a card on paper has no results");
+  }
+  void synchronize() override { fail("a card on paper cannot be waited for"); }
+  std::function<void()> capture(const std::function<void()>& step) override { return step; }
 };
 
 }  // namespace
 }  // namespace cuda
+
+std::unique_ptr<Backend> open_paper_card(int processors) {
+  cudaDeviceProp card{};
+  text("a card of ", processors, " multiprocessors").copy(card.name, sizeof card.name - 1);
+  card.multiProcessorCount = processors;
+  return std::make_unique<cuda::PaperCard>(card);
+}
 
 std::unique_ptr<Backend> open_cuda(int index) { return std::make_unique<cuda::Card>(index); }
 

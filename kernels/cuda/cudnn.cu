@@ -23,6 +23,7 @@ struct Choice {
 
 // One shape's descriptors, and the algorithm for each of its three convolutions.
 struct Described {
+  Cost cost;
   std::shared_ptr<cudnnTensorStruct> x, y;
   std::shared_ptr<cudnnFilterStruct> w;
   std::shared_ptr<cudnnConvolutionStruct> conv;
@@ -85,9 +86,11 @@ class LoadedCudnn final : public Cudnn {
     // Few sizes, so that the arena can use a workspace again.
     const auto workspace = stream_.borrow(std::bit_ceil(std::max<size_t>(choice.workspace_bytes, 1 << 20)));
     check(cudnnSetConvolutionMathType(d.conv.get(), choice.math), "set the arithmetic");
-    check(function(handle_.get(), &one, first_shape, first, second_shape, second, d.conv.get(),
-                   choice.algorithm, workspace.get(), choice.workspace_bytes, &zero, result_shape, result),
-          "convolve");
+    stream_.perform(typeid(Cudnn), d.cost, [&] {
+      check(function(handle_.get(), &one, first_shape, first, second_shape, second, d.conv.get(),
+                     choice.algorithm, workspace.get(), choice.workspace_bytes, &zero, result_shape, result),
+            "convolve");
+    });
   }
 
   static bool describable(const ConvShape& s) {
@@ -97,6 +100,7 @@ class LoadedCudnn final : public Cudnn {
   const Described& describe(const ConvShape& s) {
     if (const auto known = described_.find(s.name()); known != described_.end()) return known->second;
     Described d;
+    d.cost = s.cost(1, 1, 1);
     d.x = create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
     d.y = create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
     d.w = create(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);

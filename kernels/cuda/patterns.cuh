@@ -31,7 +31,8 @@ __global__ void each_kernel(Job<F> job) {
 
 template <class F>
 void for_each(Stream& stream, int64_t count, const F& f) {
-  stream.launch(each_kernel<F>, blocks_for(stream, count), kPatternThreads, 0, {f, count, 1});
+  stream.launch(each_kernel<F>, blocks_for(stream, count), kPatternThreads, 0, {f, count, 1},
+                cost_of(f, static_cast<double>(count)));
 }
 
 template <class F>
@@ -50,7 +51,8 @@ __global__ void cells_kernel(Job<F> job) {
 
 template <class F>
 void for_cells(Stream& stream, int64_t rows, int cols, const F& f) {
-  stream.launch(cells_kernel<F>, blocks_for(stream, rows * cols), kPatternThreads, 0, {f, rows, cols});
+  stream.launch(cells_kernel<F>, blocks_for(stream, rows * cols), kPatternThreads, 0, {f, rows, cols},
+                cost_of(f, static_cast<double>(rows) * cols));
 }
 
 // A warp. Every lane gets the result of a sum or a search.
@@ -89,7 +91,8 @@ __global__ void rows_kernel(Job<F> job) {
 template <class F>
 void for_rows(Stream& stream, int rows, int cols, const F& f) {
   constexpr int kRows = 4;
-  stream.launch(rows_kernel<F>, ceil_div(rows, kRows), dim3(kWarp, kRows), 0, {f, rows, cols});
+  stream.launch(rows_kernel<F>, ceil_div(rows, kRows), dim3(kWarp, kRows), 0, {f, rows, cols},
+                cost_of(f, 1.0 * rows * cols));
 }
 
 // x runs along the columns. y splits the rows, among a block's threads and then among blocks.
@@ -120,6 +123,7 @@ template <class F>
 struct ToPartials {
   F f;
   TermsOf<F>* partial;
+  Cost cost() const { return cost_of(f, 1); }
   __device__ TermsOf<F> operator()(int64_t row, int col) const { return f(row, col); }
   __device__ void store(int at, const TermsOf<F>& totals) const { partial[at] = totals; }
 };
@@ -129,6 +133,7 @@ struct FromPartials {
   F f;
   const TermsOf<F>* partial;
   int cols;
+  Cost cost() const { return {sizeof(TermsOf<F>)}; }
   __device__ TermsOf<F> operator()(int64_t row, int col) const { return partial[row * cols + col]; }
   __device__ void store(int col, const TermsOf<F>& totals) const { f.store(col, totals); }
 };
@@ -138,7 +143,8 @@ void launch_columns(Stream& stream, int64_t rows, int cols, int parts, const F& 
   const int down = std::clamp(ceil_div(rows, int64_t{16} * parts), 1, 32);
   const int across = kWarp * std::clamp(8 / down, 1, ceil_div(cols, kWarp));
   stream.launch(columns_kernel<F>, dim3(ceil_div(cols, across), parts), dim3(across, down),
-                sizeof(TermsOf<F>) * across * down, {f, rows, cols});
+                sizeof(TermsOf<F>) * across * down, {f, rows, cols},
+                cost_of(f, static_cast<double>(rows) * cols));
 }
 
 template <class F>
@@ -173,7 +179,7 @@ __global__ void images_kernel(F f) {
 
 template <class F>
 void for_images(Stream& stream, int count, const F& f) {
-  stream.launch(images_kernel<F>, count, kPatternThreads, kImageCounters * sizeof(int), f);
+  stream.launch(images_kernel<F>, count, kPatternThreads, kImageCounters * sizeof(int), f, cost_of(f, count));
 }
 
 }  // namespace conmatch::cuda

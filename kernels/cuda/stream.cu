@@ -1,5 +1,7 @@
 #include "kernels/cuda/stream.cuh"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 
 namespace conmatch::cuda {
@@ -19,6 +21,24 @@ auto make_event(unsigned flags) {
 
 // Small reads are the frequent ones, and must not stall the stream. Large ones may.
 constexpr size_t kMostPinnedBytes = 1 << 16;
+
+// Independent chains of mma instructions, on values that are not zero: zeros draw less power.
+struct Burn {
+  static constexpr int kChains = 8;
+  int rounds;
+  float* sink;
+};
+
+__global__ void burn_kernel(Burn burn) {
+  const uint32_t pair = pack_bf16(static_cast<float>(threadIdx.x % 13) - 6.3F, 0.37F);
+  float sums[Burn::kChains][4] = {}, total = 0;
+  for (int round = 0; round < burn.rounds; ++round) {
+#pragma unroll
+    for (uint32_t i = 0; i < Burn::kChains; ++i) mma(sums[i], {pair, pair, pair, pair}, pair + i, pair);
+  }
+  for (const auto& chain : sums) total += chain[0];
+  if (total == 1) *burn.sink = total;  // keeps the work from being optimised away
+}
 
 }  // namespace
 
@@ -40,6 +60,7 @@ Stream::Stream(int index) {
 }
 
 Stream::~Stream() {
+  if (!is_real()) return;
   cudaStreamSynchronize(stream_);
   cudaStreamDestroy(stream_);
 }
@@ -50,16 +71,22 @@ std::shared_ptr<void> Stream::allocate(size_t bytes) {
   require(status != cudaErrorMemoryAllocation, name(), " is out of memory, at a request for ", bytes >> 20,
           " MiB: try a smaller batch");
   check(status, "allocate");
-  return {memory, [stream = stream_](void* unused) {
-            cudaStreamSynchronize(stream);  // queued work may still use it
+  bytes_held_ += bytes;
+  return {memory, [this, bytes](void* unused) {
+            bytes_held_ -= bytes;
+            cudaStreamSynchronize(stream_);  // queued work may still use it
             cudaFree(unused);
           }};
 }
 
-void Stream::zero(void* to, size_t bytes) { check(cudaMemsetAsync(to, 0, bytes, stream_), "clear memory"); }
+void Stream::zero(void* to, size_t bytes) {
+  perform(typeid(ClearMemory), {static_cast<double>(bytes)},
+          [&] { check(cudaMemsetAsync(to, 0, bytes, stream_), "clear memory"); });
+}
 
 void Stream::copy(void* to, const void* from, size_t bytes) {
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "copy");
+  perform(typeid(CopyMemory), {2.0 * static_cast<double>(bytes)},
+          [&] { check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "copy"); });
 }
 
 void Stream::upload(void* to, const void* host, size_t bytes) {
@@ -121,6 +148,19 @@ float Stream::time(const std::function<void()>& work) {
   float milliseconds = 0;
   check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "read a timer");
   return milliseconds;
+}
+
+double Stream::burn() {
+  constexpr int kThreads = 16 * kWarp, kRounds = 2048;
+  const auto sink = scratch<float>(1);
+  const double flops = 2.0 * 16 * 8 * 16 * Burn::kChains * kRounds * kThreads / kWarp * processors();
+  launch(burn_kernel, processors(), kThreads, 0, {kRounds, sink.get()}, {0, flops});
+  return flops;
+}
+
+std::shared_ptr<void> Stream::phase(const char* name) {
+  nvtxRangePushA(name);
+  return {nullptr, [named = Backend::phase(name)](void*) { nvtxRangePop(); }};
 }
 
 int Stream::resident_blocks_of(const void* kernel, int threads, size_t shared_bytes) {

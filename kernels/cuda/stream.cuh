@@ -13,6 +13,8 @@ void check(cudaError_t status, const char* what);
 class Stream : public Backend {
  public:
   explicit Stream(int index);
+  // A card on paper, without a stream.
+  explicit Stream(const cudaDeviceProp& card) : card_(card) {}
   ~Stream() override;
 
   std::string name() const override { return card_.name; }
@@ -28,21 +30,28 @@ class Stream : public Backend {
   std::function<void()> capture(const std::function<void()>& step) override;
 
   template <class Params>
-  void launch(void (*kernel)(Params), dim3 grid, dim3 block, size_t shared_bytes, Params params) {
-    void* arguments[] = {&params};
-    check(cudaLaunchKernel(entry_point(kernel), grid, block, arguments, shared_bytes, stream_), "launch");
+  void launch(void (*kernel)(Params), dim3 grid, dim3 block, size_t shared_bytes, Params params,
+              const Cost& cost) {
+    perform(typeid(Params), cost, [&] {
+      void* arguments[] = {&params};
+      check(cudaLaunchKernel(entry_point(kernel), grid, block, arguments, shared_bytes, stream_), "launch");
+    });
   }
 
   // How many blocks of a kernel the card holds at once: the grid of a persistent kernel.
   // It also grants the kernel its shared memory, which a launch needs above 48 KB.
   template <class Params>
-  int resident_blocks(void (*kernel)(Params), int threads, size_t shared_bytes) {
-    return resident_blocks_of(entry_point(kernel), threads, shared_bytes);
+  int resident_blocks(void (*kernel)(Params), int threads, size_t shared_bytes, int each_on_paper) {
+    return is_real() ? resident_blocks_of(entry_point(kernel), threads, shared_bytes)
+                     : each_on_paper * processors();
   }
 
-  // Milliseconds that the card spends on what `work` queues.
-  float time(const std::function<void()>& work);
+  float time(const std::function<void()>& work) override;
+  double burn() override;
+  size_t bytes_held() const override { return bytes_held_; }
+  std::shared_ptr<void> phase(const char* name) override;
 
+  bool is_real() const { return stream_ != nullptr; }
   int processors() const { return card_.multiProcessorCount; }
   cudaStream_t handle() const { return stream_; }
 
@@ -51,6 +60,7 @@ class Stream : public Backend {
 
   cudaDeviceProp card_{};
   cudaStream_t stream_ = nullptr;
+  size_t bytes_held_ = 0;
   std::map<const void*, int> resident_;
   std::vector<std::shared_ptr<void>> pinned_;
 };

@@ -84,6 +84,7 @@ struct ApplyEdits {
   int height, width;
   float scale[3], shift[3];
 
+  Cost cost() const { return {1.0 * height * width * kChannels * (3 + sizeof(T))}; }
   template <class Team>
   HOST_DEVICE void operator()(const Team& team) const {
     const int64_t size = int64_t{height} * width * kChannels;

@@ -23,12 +23,14 @@ struct StoreTotals {
 template <class T>
 struct ColumnSum : StoreTotals {
   const T* x;
+  Cost cost() const { return {sizeof(T)}; }
   HOST_DEVICE Terms<1> operator()(int64_t row, int c) const { return {float{x[row * cols + c]}}; }
 };
 
 template <class T>
 struct ChannelSums : StoreTotals {
   const T* x;
+  Cost cost() const { return {sizeof(T)}; }
   HOST_DEVICE Terms<2> operator()(int64_t pixel, int c) const {
     const float v = x[pixel * cols + c];
     return {v, v * v};
@@ -43,6 +45,7 @@ struct WholeGradient {
   T* whole;
   int channels;
 
+  Cost cost() const { return {3 * sizeof(T)}; }
   HOST_DEVICE void operator()(int64_t pixel, int c) const {
     const int64_t at = pixel * channels + c;
     const float direct = dy != nullptr ? float{dy[at]} : 0.0F;
@@ -58,6 +61,7 @@ struct Activate {
   Out* y;
   int channels, pool;
 
+  Cost cost() const { return {1.0 * pool * sizeof(T) + sizeof(Out)}; }
   HOST_DEVICE void operator()(int64_t row, int c) const {
     const float scale = pre.affine[c], shift = pre.affine[channels + c];
     float sum = 0;
@@ -78,6 +82,7 @@ struct ActivateGrad : StoreTotals {
   T* dx;
   int pool;
 
+  Cost cost() const { return {(dx_so_far ? 3.0 : 2.0) * pool * sizeof(T) + sizeof(Out)}; }
   HOST_DEVICE Terms<2> operator()(int64_t row, int c) const {
     const float scale = pre.affine[c], shift = pre.affine[cols + c];
     const float share = dy[row * cols + c] / static_cast<float>(pool);
@@ -101,6 +106,7 @@ struct AddOn {
   T* y;
   int channels;
 
+  Cost cost() const { return {sizeof(Raw) + (addend ? 2.0 : 1.0) * sizeof(T)}; }
   HOST_DEVICE void operator()(int64_t pixel, int c) const {
     const int64_t at = pixel * channels + c;
     y[at] = T(raw[at] + (bias != nullptr ? bias[c] : 0.0F) + (addend != nullptr ? float{addend[at]} : 0.0F));

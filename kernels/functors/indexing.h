@@ -12,6 +12,7 @@ struct TakeRows {
   T* taken;
   int cols;
 
+  Cost cost() const { return {2 * sizeof(T)}; }
   HOST_DEVICE void operator()(int64_t row, int col) const {
     taken[row * cols + col] = table[int64_t{index[row]} * cols + col];
   }
@@ -25,6 +26,7 @@ struct PutWhere {
   const int* value;
   const float* mask;
 
+  Cost cost() const { return {0}; }
   HOST_DEVICE void operator()(const auto& row) const {
     const int r = row.index;
     const float rivals = row.sum([&](int c) { return c > r && index[c] == index[r] ? mask[c] : 0.0F; });
@@ -36,6 +38,7 @@ struct PutWhere {
 struct CountValues : StoreTotals {
   const int* values;
   int first;
+  Cost cost() const { return {1.0 * sizeof(int) / cols}; }
   HOST_DEVICE Terms<1> operator()(int64_t i, int c) const { return {values[i] == first + c ? 1.0F : 0.0F}; }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/functors/elementwise.h"
+#include "kernels/launch.h"
 #include "kernels/schedule.h"
 
 namespace conmatch {
@@ -17,6 +18,7 @@ struct SgdAndAverage {
   const float* lr;
   const float* average_rate;
 
+  Cost cost() const { return {7 * sizeof(float)}; }
   HOST_DEVICE void operator()(int64_t i) const {
     const float g = gradient[i] + (i < decayed ? weight_decay : 0.0F) * theta[i];
     const float v = momentum * velocity[i] + g;

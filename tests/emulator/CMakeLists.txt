@@ -9,6 +9,7 @@ add_library(conmatch_emulator STATIC
   device/instructions.cpp
   device/scheduler.cpp
   device/shared_memory.cpp
+  device/traffic.cpp
   libraries/cublas.cpp
   libraries/symbols.cpp
   runtime/errors.cpp

@@ -27,6 +27,16 @@ struct Counters {
   int64_t launches = 0;        // calls of cudaLaunchKernel, captured ones included; a replay adds none
   int64_t graph_launches = 0;  // calls of cudaGraphLaunch
   int64_t mma = 0;             // instructions executed, one per warp
+
+  int64_t matrix_loads = 0;    // 8x8 matrices read by ldmatrix; each takes one pass through the banks
+  int64_t bank_conflicts = 0;  // the further passes that they took
+
+  // Global memory, while `count_sectors` is set: the 16-byte accesses of ptx.cuh, which are all that the
+  // convolution kernels move activations with. A sector is 32 bytes, and reads and writes count apart.
+  bool count_sectors = false;
+  int64_t bytes_accessed = 0;
+  int64_t sectors_requested = 0;  // different ones for each warp between two barriers: what L2 serves
+  int64_t sectors_touched = 0;    // different ones in each launch: the least that DRAM could serve
 };
 Counters& counters();
 

@@ -24,11 +24,11 @@ std::vector<float> read_from(const Tensor& tensor) {
 std::vector<float> random_values(const OpInput& input, uint32_t seed) {
   const bool whole = input.type != DType::kF32 && input.type != DType::kBf16;
   std::vector<float> values(input.shape.elements());
+  const float spacing = std::ldexp(input.high - input.low, -input.bits);
   PhiloxBlock bits{};
   for (size_t i = 0; i < values.size(); ++i) {
     if (i % 4 == 0) bits = philox({static_cast<uint32_t>(i)}, seed, 0);
-    const float value =
-        input.low + (input.high - input.low) * static_cast<float>(bits[i % 4] >> 12) * 0x1p-20F;
+    const float value = input.low + spacing * static_cast<float>(bits[i % 4] >> (32 - input.bits));
     values[i] = whole ? std::floor(value) : value;
   }
   return values;
@@ -64,6 +64,11 @@ Tensors variables_among(const Tensors& tensors) {
   Tensors variables;
   std::ranges::copy_if(tensors, std::back_inserter(variables), std::not_fn(is_constant));
   return variables;
+}
+
+double tolerance_of(const OpCase& op) {
+  const DType type = op.inputs.front().type;
+  return type == DType::kU8 ? 0 : type == DType::kBf16 ? 0x1p-6 : 1e-4;
 }
 
 std::vector<float> read_as_floats(const Tensor& tensor) {

@@ -19,8 +19,11 @@ OpInput integers(Shape shape, int low, int end, DType type = DType::kI32) {
   return {std::move(shape), type, static_cast<float>(low), static_cast<float>(end), false};
 }
 
+// So coarse that x * scale + shift is exact. Its sign picks a branch, and must not depend on who rounds how.
+OpInput affine(int channels) { return {{2, channels}, DType::kF32, -1.96875F, 2.03125F, true, 6}; }
+
 // What is fused around a convolution.
-enum Fusion { kPre = 1, kAdd = 2, kSums = 4, kNoInputGradient = 8 };
+enum Fusion { kPre = 1, kAdd = 2, kSums = 4, kNoInputGradient = 8, kSharedInput = 16 };
 
 OpCase convolution(const OpSizes& z, int side, int in, int out, int kernel, int stride, int fusion) {
   const ConvShape s{z.rows(), side, side, in, out, kernel, stride, z.type};
@@ -35,10 +38,12 @@ OpCase convolution(const OpSizes& z, int side, int in, int out, int kernel, int 
                                       {{fusion & kPre ? x[3] : Tensor(), kSlope},
                                        fusion & kAdd ? x.back() : Tensor(),
                                        (fusion & kSums) != 0});
-              return y.sums ? Tensors{y.values, y.sums} : Tensors{y.values};
-            },
-            2.0 * static_cast<double>(s.out_pixels()) * s.weights()};
-  if (fusion & kPre) op.inputs.push_back({{2, in}});
+              Tensors outputs{y.values};
+              if (y.sums) outputs.push_back(y.sums);
+              if (fusion & kSharedInput) outputs.push_back(x[0]);  // whose other user sends a gradient too
+              return outputs;
+            }};
+  if (fusion & kPre) op.inputs.push_back(affine(in));
   if (fusion & kAdd) op.inputs.push_back({{s.batch, s.out_height(), s.out_width(), out}, z.type});
   return op;
 }
@@ -49,21 +54,21 @@ std::vector<OpCase> convolutions(const OpSizes& z) {
   for (int group = 0, in = 16, side = z.side; group < 3; ++group) {
     const int out = 16 * z.k << group, stride = group == 0 ? 1 : 2, pre = group == 0 ? kPre : 0;
     if (in != out) {
-      ops.push_back(convolution(z, side, in, out, 3, stride, pre | kSums));
+      ops.push_back(convolution(z, side, in, out, 3, stride, pre | kSums | kSharedInput));
       ops.push_back(convolution(z, side, in, out, 1, stride, pre));
     }
     in = out, side = ceil_div(side, stride);
-    ops.push_back(convolution(z, side, out, out, 3, 1, kPre | kSums));
+    ops.push_back(convolution(z, side, out, out, 3, 1, kPre | kSums | kSharedInput));
     ops.push_back(convolution(z, side, out, out, 3, 1, kPre | kAdd | kSums));
+    ops.push_back(convolution(z, side, out, out, 3, 1, kPre | kAdd));
   }
   return ops;
 }
 
 OpCase product(int rows, int in, int out) {
-  return {text("linear ", in, ">", out),
-          {{{rows, in}}, {{out, in}}, {{out}}},
-          [](In x) { return Tensors{linear(x[0], x[1], x[2])}; },
-          2.0 * rows * in * out};
+  return {text("linear ", in, ">", out), {{{rows, in}}, {{out, in}}, {{out}}}, [](In x) {
+            return Tensors{linear(x[0], x[1], x[2])};
+          }};
 }
 
 // Ops that write to their arguments get copies, so that a case can run again and again.
@@ -124,12 +129,12 @@ std::vector<OpCase> op_table(const OpSizes& z) {
              return Tensors{x[0], with_sums(x[0]).sums};
            }},
           {"activate",
-           {{{n, 64}}, {{2, 64}}},
+           {{{n, 64}}, affine(64)},
            [](In x) {
              return Tensors{activate(x[0], {x[1], 0})};
            }},
           {"activate_and_pool",
-           {{{n, last, last, d}, z.type}, {{2, d}}},
+           {{{n, last, last, d}, z.type}, affine(d)},
            [](In x) {
              return Tensors{activate_and_pool(x[0], {x[1], kSlope})};
            }},

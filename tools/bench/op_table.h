@@ -1,4 +1,4 @@
-// Every op, once. The tests check this table at small sizes.
+// Every op, once. The tests check this table at small sizes, and the benchmark times it at training's.
 #pragma once
 
 #include "engine/ops.h"
@@ -20,6 +20,7 @@ struct OpInput {
   DType type = DType::kF32;
   float low = -2, high = 2;  // values are uniform between these
   bool differentiable = true;
+  int bits = 16;  // values lie on a grid of so many
 };
 
 using Tensors = std::vector<Tensor>;
@@ -28,7 +29,6 @@ struct OpCase {
   std::string name;
   std::vector<OpInput> inputs;
   std::function<Tensors(const Tensors&)> run;
-  double flops = 0;  // of the forward pass, where it is a convolution or a matrix product
 };
 
 std::vector<OpCase> op_table(const OpSizes& sizes);
@@ -42,6 +42,8 @@ Tensors make_inputs(Device& device, const OpCase& op);
 Tensors make_seeds(const Tensors& outputs);
 Tensors variables_among(const Tensors& tensors);
 
+// How far, by `relative_error`, two right kernels may be apart.
+double tolerance_of(const OpCase& op);
 // Of any type.
 std::vector<float> read_as_floats(const Tensor& tensor);
 // The largest difference, over the largest value wanted. NaN if either has one.

@@ -21,6 +21,10 @@ int train_command(const TrainRequest& request);
 int eval_command(const EvalRequest& request);
 int list_command(const std::string& what);
 
+// The flags over the recipe.
+std::map<std::string, Table> requested_config(const TrainRequest& request);
+// Puts `device` and `precision` in force, and gives the back end the kernel that `plan` prefers.
+void use_device_settings(Settings& settings, Backend& backend);
 // `choice` is auto, cpu, cuda or cuda:N. With auto, a line in `notices` says why a GPU was not chosen.
 std::unique_ptr<Backend> open_backend(const std::string& choice, std::string& notices);
 // `choice` is auto, bf16 or fp32.

@@ -22,25 +22,14 @@ class Signals final : public Observer {
   static inline volatile std::sig_atomic_t received = 0;
 };
 
-// The flags over the recipe.
-Config requested_config(const TrainRequest& request) {
-  Config config = request.recipe.empty() ? Config() : read_toml(request.recipe);
-  for (const auto& [name, table] : config) {
-    require<UsageError>(name.empty() || name == "plans" || name == "record", request.recipe.string(),
-                        ": unknown table [", name, "]");
-  }
-  for (const auto& [key, value] : request.settings) config[""][key] = value;
-  require<UsageError>(!config[""]["data"].empty(), "--data is required; see conmatch train --help");
-  require<UsageError>(!request.out.empty(), "--out must name a folder");
-  config[""]["data"] = absolute(Path(config[""]["data"])).lexically_normal().string();
-  return config;
-}
-
 }  // namespace
 
 int train_command(const TrainRequest& request) {
   Config config = requested_config(request), stored = RunFolder::stored_config(request.out);
   Table& given = config[""];
+  require<UsageError>(!given["data"].empty(), "--data is required; see conmatch train --help");
+  require<UsageError>(!request.out.empty(), "--out must name a folder");
+  given["data"] = absolute(Path(given["data"])).lexically_normal().string();
   std::string notices;
   Device device(open_backend(given.emplace("device", "auto").first->second, notices));
   Backend& backend = device.backend();
@@ -54,12 +43,7 @@ int train_command(const TrainRequest& request) {
 
   Settings settings(given);
   const Dataset data = load_dataset(settings.word("data", ""));
-  settings.word("device", "");
-  settings.word("precision", "");
-  std::vector<std::string> kernels = backend.kernels();
-  kernels.insert(kernels.begin(), "auto");
-  const std::string plan = settings.choice("plan", "auto", kernels);
-  backend.plans.preferred = plan == "auto" ? "" : plan;
+  use_device_settings(settings, backend);
   PlanCache cache(backend);
   Learner learner(device, data, type, settings);
   const Cadence cadence(settings, learner.steps());

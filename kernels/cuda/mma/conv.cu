@@ -17,6 +17,7 @@ struct Widen {
   int channels;
   uint4* wide;
 
+  Cost cost() const { return {1.0 * channels * sizeof(Bf16) + sizeof(uint4)}; }
   __device__ void operator()(int64_t pixel) const {
     store_global(wide + pixel, Octet::map([&](int c) {
                                  return c < channels ? float{x[pixel * channels + c]} : 0.0F;
@@ -44,6 +45,7 @@ struct FinishWeights {
   int taps, padded_in, in, out;
   float *d_weight, *d_bias;
 
+  Cost cost() const { return {sizeof(float)}; }
   HOST_DEVICE int cols() const { return (taps * padded_in + 1) * out; }
   __device__ Terms<1> operator()(int64_t block, int col) const { return {partial[block * cols() + col]}; }
   __device__ void store(int col, const Terms<1>& total) const {
@@ -89,7 +91,8 @@ void MmaConv::launch(const Pass& pass, const WeightView& view, float* sums, cons
   }
   dim3 grid(1, ceil_div(pass.result.channels, kGroup * std::max(T::kGroups, 1)));
   if (T::kGradientChunks > 0) grid.z = ceil_div(pass.source.channels, kChunk * T::kGradientChunks);
-  const int resident = stream_.resident_blocks(conv_kernel<T>, T::kThreads, sizeof(typename T::Shared));
+  const int resident =
+      stream_.resident_blocks(conv_kernel<T>, T::kThreads, sizeof(typename T::Shared), T::kLeastBlocks);
   grid.x = std::clamp(resident / static_cast<int>(grid.y * grid.z), 1, pass.result.sets());
 
   const auto weights = T::kGroups > 0 ? weights_.get(view) : nullptr;
@@ -98,9 +101,16 @@ void MmaConv::launch(const Pass& pass, const WeightView& view, float* sums, cons
   FinishWeights finish{nullptr, view.taps, pass.result.channels, view.in, view.out, nullptr, nullptr};
   const auto partial_weights =
       gradients != nullptr ? stream_.scratch<float>(size_t{grid.x} * finish.cols()) : nullptr;
+  const Extent& pixels = std::is_same_v<Pass, ForwardPass> ? pass.result : pass.source;
+  const int products = (T::kGroups > 0 ? 1 : 0) + (T::kGradientChunks > 0 ? 1 : 0);
+  const double weight_count = 1.0 * view.out * view.in * view.taps;
+  const Cost cost{pass.bytes(T::kGroups > 0, T::kGradientChunks > 0, T::W::kKernel) +
+                      (weights ? 2 * weight_count : 0) + (partial_weights ? 4.0 * grid.x * finish.cols() : 0),
+                  2.0 * products * pixels.batch * pixels.height * pixels.width * weight_count};
   stream_.launch(conv_kernel<T>, grid, T::kThreads, sizeof(typename T::Shared),
                  {pass, weights.get(), sums, partial_sums.get(), static_cast<unsigned*>(tickets_.get()),
-                  partial_weights.get()});
+                  partial_weights.get()},
+                 cost);
 
   if (gradients == nullptr) return;
   finish.partial = partial_weights.get(), finish.d_weight = gradients->d_weight,

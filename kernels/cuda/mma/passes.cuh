@@ -23,6 +23,10 @@ struct ForwardPass {
   const Bf16* residual;
   Bf16* y;
 
+  double bytes(bool, bool, int kernel) const {
+    return source.bytes() / (kernel == 1 ? stride * stride : 1) + (residual ? 2 : 1) * result.bytes();
+  }
+
   template <class W>
   __device__ int locate(const Corner& corner, int row, int col) const {
     const int gap = W::kKernel == 1 ? stride : 1;
@@ -84,6 +88,11 @@ struct BackwardPass {
   Activation pre;
   const Bf16* dx_so_far;
   Bf16* dx;
+
+  double bytes(bool data_gradient, bool weight_gradient, int) const {
+    const int inputs = (weight_gradient || pre.affine ? 1 : 0) + (!data_gradient ? 0 : dx_so_far ? 2 : 1);
+    return (!d_sums ? 1 : whole ? 3 : 2) * source.bytes() + inputs * result.bytes();
+  }
 
   template <class W>
   __device__ int locate(const Corner& corner, int row, int col) const {

@@ -57,6 +57,8 @@ struct Corner {
 struct Extent {
   int batch, height, width, channels;
 
+  double bytes() const { return 1.0 * batch * height * width * channels * sizeof(Bf16); }
+
   // Where a pixel starts, or -1 if there is none.
   __device__ int offset(int image, int y, int x) const {
     const bool inside = image < batch && y >= 0 && y < height && x >= 0 && x < width;

@@ -56,9 +56,13 @@ void pack(Stream& stream, std::span<const Packing> all) {
     Packings packings;
     std::copy(some.begin(), some.end(), packings.each);
     int largest = 0;
-    for (const Packing& packing : some) largest = std::max(largest, packing.size);
+    Cost cost;
+    for (const Packing& p : some) {
+      largest = std::max(largest, p.size);
+      cost.bytes += 4.0 * p.view.out * p.view.in * p.view.taps + 1.0 * p.size * sizeof(uint4);
+    }
     stream.launch(pack_kernel, dim3(blocks_for(stream, largest / 2), some.size()), kPatternThreads, 0,
-                  packings);
+                  packings, cost);
   }
 }
 

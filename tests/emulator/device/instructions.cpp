@@ -12,6 +12,7 @@
 #include "tests/emulator/device/limits.h"
 #include "tests/emulator/device/poison.h"
 #include "tests/emulator/device/shared_memory.h"
+#include "tests/emulator/device/traffic.h"
 #include "tests/emulator/emulator.h"
 
 namespace conmatch::emulator {
@@ -25,6 +26,7 @@ struct {
 
 // Each group of four consecutive lanes receives one row, two elements a lane.
 void execute_load(uint32_t /*lanes*/) {
+  count_matrix_loads(matrices.rows);
   for (size_t row = 0; row < kLanes; ++row) {
     std::memcpy(&matrices.registers[row / 8][row % 8 * 4], matrices.rows[row], sizeof(uint4));
   }
@@ -32,6 +34,7 @@ void execute_load(uint32_t /*lanes*/) {
 
 // Each group receives one column.
 void execute_transposed_load(uint32_t /*lanes*/) {
+  count_matrix_loads(matrices.rows);
   for (int m = 0; m < 4; ++m) {
     uint16_t rows[8][8], columns[8][8];
     for (int r = 0; r < 8; ++r) std::memcpy(rows[r], matrices.rows[8 * m + r], sizeof rows[r]);
@@ -128,7 +131,7 @@ constexpr WarpInstruction kSyncWarp{"__syncwarp", false, [](uint32_t /*lanes*/) 
 // read that comes too early and a refill that does.
 void copy_async(uint4* shared, const void* global, bool valid) {
   check_shared_row(shared, "cp.async");
-  if (valid) check_global(global, sizeof(uint4), "cp.async");
+  if (valid) check_global(global, sizeof(uint4), "cp.async"), count_access(global, false);
   poison(shared, sizeof(uint4));
   pending_copies().push_back({shared, valid ? global : nullptr});
 }

@@ -13,6 +13,7 @@
 #include "tests/emulator/device/fiber.h"
 #include "tests/emulator/device/limits.h"
 #include "tests/emulator/device/shared_memory.h"
+#include "tests/emulator/device/traffic.h"
 #include "tests/emulator/emulator.h"
 
 namespace conmatch::emulator {
@@ -203,6 +204,7 @@ void Scheduler::fiber_main(Fiber& self) { scheduler->run_threads(self); }
 }  // namespace
 
 void run_grid(const Launch& launch) {
+  forget_sectors();
   if (scheduler == nullptr) scheduler = new Scheduler;
   scheduler->run(launch);
 }

@@ -11,6 +11,7 @@
 #include "tests/emulator/device/faults.h"
 #include "tests/emulator/device/instructions.h"
 #include "tests/emulator/device/shared_memory.h"
+#include "tests/emulator/device/traffic.h"
 #include "tests/emulator/runtime/kernels.h"
 
 namespace conmatch::cuda {
@@ -44,12 +45,16 @@ void meet() {
   __syncthreads();
 }
 
-inline uint4 load_global(const void* from) { return __ldg(static_cast<const uint4*>(from)); }
+inline uint4 load_global(const void* from) {
+  emulator::count_access(from, false);
+  return __ldg(static_cast<const uint4*>(from));
+}
 
 inline void prefetch(const void* global) { emulator::check_global(global, 1, "prefetch"); }
 
 inline void store_global(void* to, const uint4& value) {
   emulator::check_global(to, sizeof value, "st.global");
+  emulator::count_access(to, true);
   *static_cast<uint4*>(to) = value;
 }
 

@@ -1,9 +1,28 @@
-// --device and --precision
+// From a request to settings, a back end and a precision.
 #include <charconv>
 
 #include "tools/cli/commands.h"
 
 namespace conmatch {
+
+std::map<std::string, Table> requested_config(const TrainRequest& request) {
+  auto config = request.recipe.empty() ? std::map<std::string, Table>() : read_toml(request.recipe);
+  for (const auto& [name, table] : config) {
+    require<UsageError>(name.empty() || name == "plans" || name == "record", request.recipe.string(),
+                        ": unknown table [", name, "]");
+  }
+  for (const auto& [key, value] : request.settings) config[""][key] = value;
+  return config;
+}
+
+void use_device_settings(Settings& settings, Backend& backend) {
+  settings.word("device", "auto");
+  settings.word("precision", "auto");
+  std::vector<std::string> kernels = backend.kernels();
+  kernels.insert(kernels.begin(), "auto");
+  const std::string plan = settings.choice("plan", "auto", kernels);
+  backend.plans.preferred = plan == "auto" ? "" : plan;
+}
 
 std::unique_ptr<Backend> open_backend(const std::string& choice, std::string& notices) {
   if (choice == "cpu") return open_cpu();

@@ -1,0 +1,47 @@
+"""`conmatch-bench` from the outside. Nothing here asserts a time."""
+
+import json
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+from program import BIN, ProgramTest
+
+STEP = ("step", "--model", "wrn-10-1", "--batch", 1, "--mu", 1, "--steps", 2)
+KERNELS = ("kernels", "--batch", 1, "--mu", 1, "--width", 1, "--samples", 2, "--megabytes", 1, "--device", "cpu")
+
+
+class BenchTest(ProgramTest):
+    def bench(self, *arguments, program="conmatch-bench"):
+        return json.loads(self.run_program(program, *arguments, "--json")[0])
+
+    def test_step(self):
+        result = self.bench(*STEP, "--device", "cpu", "--breakdown")
+        self.assertAlmostEqual(result["images_per_s"] * result["ms_per_step"], 4000)
+        self.assertGreater(result["peak_bytes"], 0)
+        self.assertEqual(list(result["phases"]), ["draw", "augment", "forward", "backward", "update"])
+        self.assertAlmostEqual(sum(row["share"] for row in result["kernels"]), 1)
+        self.assertIn("'threshold'", self.run_program("conmatch-bench", *STEP, "--set", "treshold=1", status=2)[1])
+
+    def test_kernels_and_their_roofline(self):
+        result = self.bench(*KERNELS)
+        self.assertEqual(result["cache"], "flushed")
+        self.assertTrue(all(row["right"] and row["bytes"] > 0 for row in result["rows"]))
+        self.assertLessEqual({"sgd_and_average", "augment strong", "softmax"}, {row["op"] for row in result["rows"]})
+        script = Path(__file__).resolve().parent.parent / "tools/roofline.py"
+        picture = subprocess.run([sys.executable, script], input=json.dumps(result), capture_output=True, text=True)
+        self.assertGreater(len(ElementTree.fromstring(picture.stdout).findall("{*}circle")), 20)
+        self.assertIn("no op has", self.run_program("conmatch-bench", *KERNELS, "--filter", "xyz", status=2)[1])
+
+    @unittest.skipUnless((BIN / "conmatch-bench-emulated").exists(), "needs the CUDA back end")
+    def test_the_plan_needs_no_gpu_and_the_cuda_step_runs(self):
+        self.assertIn("Estimates from shapes", self.run_program("conmatch-bench", "step", "--plan")[0])
+        plan = self.bench(*STEP, "--plan")
+        timed = self.bench(*STEP, "--device", "cuda", "--breakdown", program="conmatch-bench-emulated")
+        self.assertEqual(sum(row["calls"] for row in timed["kernels"]), plan["launches"])
+
+
+if __name__ == "__main__":
+    unittest.main()

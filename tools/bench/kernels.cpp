@@ -1,0 +1,98 @@
+// `conmatch-bench kernels`
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "tools/bench/commands.h"
+#include "tools/bench/measure.h"
+
+namespace conmatch {
+namespace {
+
+using json = nlohmann::ordered_json;
+
+// The row in which cuDNN or cuBLAS did the same work, if any.
+const Measurement* library_row(const std::vector<Measurement>& rows, const Measurement& row) {
+  for (const Measurement& other : rows) {
+    if (other.pass == row.pass && (other.kernel == "cudnn" || other.kernel == "cublas")) return &other;
+  }
+  return nullptr;
+}
+
+json to_json(const Measurement& row, const Measurement* library, const Ceilings& ceilings) {
+  return {{"op", row.op},
+          {"pass", row.pass},
+          {"kernel", row.kernel},
+          {"median_ms", row.time.median_ms},
+          {"spread_ms", row.time.spread_ms},
+          {"bytes", row.cost.bytes},
+          {"flops", row.cost.flops},
+          {"roofline", ceilings.floor_ms(row.cost) / row.time.median_ms},
+          {"library_ms", library != nullptr ? json(library->time.median_ms) : json()},
+          {"error_before", row.error_before},
+          {"error_after", row.error_after},
+          {"right", row.is_right()}};
+}
+
+void print(const Measurement& row, const Measurement* library, const Ceilings& ceilings) {
+  fmt::print("{:<39} {:<8} {:<17} {:9.4f} {:8.4f} {:8.2f} {:8.2f} {:7.0f}% {:>9}  {}\n", row.op, row.pass,
+             row.kernel, row.time.median_ms, row.time.spread_ms, row.cost.bytes / 1e6, row.cost.flops / 1e9,
+             100 * ceilings.floor_ms(row.cost) / row.time.median_ms,
+             library != nullptr ? fmt::format("{:.4f}", library->time.median_ms) : "-",
+             row.is_right() ? "ok"
+                            : fmt::format("WRONG: error {:.1e} before timing, {:.1e} after", row.error_before,
+                                          row.error_after));
+  fflush(stdout);
+}
+
+}  // namespace
+
+int kernels_command(const KernelsRequest& request) {
+  std::string notices;
+  Device device(open_backend(request.device, notices));
+  Backend& backend = device.backend();
+  const int batch = request.batch > 0 ? request.batch : backend.is_cuda() ? 64 : 16;
+  const int mu = request.mu > 0 ? request.mu : backend.is_cuda() ? 7 : 3;
+  const OpSizes sizes{
+      batch, batch * mu, 32, request.width, 10, 50000, precision_of(request.precision, backend)};
+  std::vector<OpCase> ops = op_table(sizes);
+  std::erase_if(ops, [&](const OpCase& op) { return op.name.find(request.filter) == std::string::npos; });
+  require<UsageError>(!ops.empty(), "no op has '", request.filter,
+                      "' in its name; try conv, linear or augment");
+  fmt::print(stderr, "{}", notices);
+
+  const size_t bytes = static_cast<size_t>(request.megabytes) << 20;
+  Bench bench(device, request.cache == "flushed" ? bytes : 0, request.samples);
+  const Ceilings ceilings = bench.measure_ceilings(bytes);
+  json out{{"device", backend.name()},
+           {"threads", backend.is_cuda() ? json() : json(threads())},
+           {"precision", name_of(sizes.type)},
+           {"images", sizes.rows()},
+           {"cache", request.cache},
+           {"samples", request.samples},
+           {"ceilings", {{"bytes_per_s", ceilings.bytes_per_s}, {"flops_per_s", ceilings.flops_per_s}}}};
+  if (!request.json) {
+    fmt::print(
+        "{}, {}, {} images, caches {}, {} samples a row\nMeasured ceilings: {:.1f} GB/s, {:.1f} GFLOP/s\n\n",
+        backend.name(), name_of(sizes.type), sizes.rows(), request.cache, request.samples,
+        ceilings.bytes_per_s / 1e9, ceilings.flops_per_s / 1e9);
+    fmt::print("{:<39} {:<8} {:<17} {:>9} {:>8} {:>8} {:>8} {:>8} {:>9}  check\n", "op", "pass", "kernel",
+               "median ms", "spread", "MB", "GFLOP", "roofline", "library");
+  }
+
+  int wrong = 0;
+  for (const OpCase& op : ops) {
+    const std::vector<Measurement> rows = bench.measure(op);
+    for (const Measurement& row : rows) {
+      out["rows"].push_back(to_json(row, library_row(rows, row), ceilings));
+      if (!request.json) print(row, library_row(rows, row), ceilings);
+      wrong += row.is_right() ? 0 : 1;
+    }
+  }
+  if (request.json) fmt::print("{}\n", out.dump(1));
+  require(wrong == 0 && backend.plans.dropped.empty(), wrong + backend.plans.dropped.size(),
+          " kernels gave a wrong result");
+  return 0;
+}
+
+}  // namespace conmatch

@@ -1,0 +1,66 @@
+// The `conmatch-bench` program.
+#include "tools/bench/commands.h"
+#include "tools/cli/flags.h"
+
+namespace conmatch {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  The paper's step, and where its time goes:
+    conmatch-bench step --breakdown
+  The launches of that step on a GPU, without one:
+    conmatch-bench step --plan
+  Every convolution kernel, beside cuDNN:
+    conmatch-bench kernels --filter conv)";
+
+CLI::App& add_step(CLI::App& app, StepRequest& request) {
+  CLI::App& command =
+      *app.add_subcommand("step", "Time whole training steps, on random images unless --data is given");
+  command.add_flag("--json", request.json, "Print the result as JSON");
+  auto* plan =
+      command.add_flag("--plan", request.plan, "List a CUDA step's launches with estimates; needs no GPU");
+  command.add_flag("--breakdown", request.breakdown, "Add the time of each kernel")->excludes(plan);
+  add_training_flags(command, request.training);
+  command.get_option("--steps")->description("Steps to time [as many as take 5 s, at least 5]");
+  command.add_option("--out", request.training.out)->group("");  // so that a training command can be pasted
+  return command;
+}
+
+CLI::App& add_kernels(CLI::App& app, KernelsRequest& request) {
+  CLI::App& command = *app.add_subcommand("kernels", "Check and time every kernel at training's shapes");
+  const auto number = [&](const char* name, int& value, int most, const char* help) {
+    command.add_option(name, value, help)->check(CLI::Range(1, most).description(""))->type_name("N");
+  };
+  command.add_flag("--json", request.json, "Print the result as JSON");
+  command.add_option("--filter", request.filter, "Only the ops whose names contain this")->type_name("TEXT");
+  command.add_option("--device", request.device, "auto, cpu, cuda or cuda:N [auto]")->type_name("NAME");
+  command.add_option("--precision", request.precision, "auto, bf16 or fp32 [auto: bf16 on a GPU]")
+      ->type_name("NAME");
+  command.add_option("--cache", request.cache, "Before each sample [flushed]")
+      ->check(CLI::IsMember({"flushed", "warm"}));
+  number("--batch", request.batch, 1024, "As in training [64; on the CPU 16]");
+  number("--mu", request.mu, 16, "As in training [7; on the CPU 3]");
+  number("--width", request.width, 20, "The K of wrn-28-K [2]");
+  number("--samples", request.samples, 10000, "Timings of each row [15]");
+  number("--megabytes", request.megabytes, 4096, "To flush the caches and measure bandwidth with [256]");
+  add_threads_flag(command);
+  return command;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Times conmatch's training step and its kernels.", "conmatch-bench");
+  set_up(app, kExamples);
+  StepRequest step;
+  KernelsRequest kernels;
+  const CLI::App &steps = add_step(app, step), &measures = add_kernels(app, kernels);
+  if (!parse(app, argc, argv)) return 0;
+  require<UsageError>(steps || measures, "no command: use step or kernels; see conmatch-bench --help");
+  return steps ? step_command(step) : kernels_command(kernels);
+}
+
+}  // namespace
+}  // namespace conmatch
+
+int main(int argc, char** argv) {
+  return conmatch::report_failure("conmatch-bench", [&] { return conmatch::run(argc, argv); });
+}

@@ -1,0 +1,169 @@
+#include "tools/bench/measure.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tools/bench/launches.h"
+
+namespace conmatch {
+namespace {
+
+using Results = std::vector<std::vector<float>>;
+
+// An op on a device with its inputs, ready to run either pass again and again.
+struct Staged {
+  const OpCase& op;
+  Tensors inputs, outputs{}, seeds{}, results{};
+
+  // The backward pass needs a forward one behind it. False if there is nothing to differentiate.
+  bool prepare_backward() {
+    outputs = variables_among(op.run(inputs));
+    if (seeds.empty()) seeds = make_seeds(outputs);
+    return !outputs.empty();
+  }
+
+  void run(bool backward) {
+    results.clear();
+    results = backward ? grad(outputs, seeds, variables_among(inputs)) : op.run(inputs);
+  }
+
+  Results read() const {
+    Results values;
+    for (const Tensor& result : results) values.push_back(read_as_floats(result));
+    return values;
+  }
+
+  // Otherwise a kernel that stopped writing would pass on what it wrote before.
+  void erase_results() const {
+    for (const Tensor& result : results) {
+      const auto holds = [&](const Tensor& given) {
+        const auto offset =
+            reinterpret_cast<uintptr_t>(result.memory()) - reinterpret_cast<uintptr_t>(given.memory());
+        return offset < given.bytes();
+      };
+      if (std::ranges::none_of(inputs, holds) && std::ranges::none_of(seeds, holds)) result.zero();
+    }
+  }
+
+  double bytes(bool backward) const {
+    double total = 0;
+    for (const Tensors* all : {&inputs, &results, &seeds}) {
+      for (const Tensor& tensor : *all)
+        total += all != &seeds || backward ? static_cast<double>(tensor.bytes()) : 0;
+    }
+    return total;
+  }
+};
+
+double worst_error(const Results& got, const Results& want) {
+  double worst = 0;
+  for (size_t i = 0; i < want.size() && !std::isnan(worst); ++i)
+    worst = std::max(relative_error(got.at(i), want[i]), worst);
+  return worst;
+}
+
+}  // namespace
+
+Timing summarise(std::vector<double> milliseconds) {
+  std::ranges::sort(milliseconds);
+  const size_t count = milliseconds.size();
+  return {(milliseconds[(count - 1) / 2] + milliseconds[count / 2]) / 2,
+          milliseconds[count - 1 - count / 4] - milliseconds[count / 4], static_cast<int>(count)};
+}
+
+Bench::Bench(Device& device, size_t flush_bytes, int samples)
+    : device_(device), reference_(open_cpu()), samples_(samples) {
+  reference_.backend().plans.preferred =
+      device.backend().is_cuda() ? reference_.backend().kernels().at(1) : "plain";
+  if (flush_bytes > 0) flush_ = Tensor::lasting(device, {static_cast<int>(flush_bytes / sizeof(float))});
+}
+
+Timing Bench::time(const std::function<void()>& work) {
+  std::vector<double> milliseconds;
+  for (int i = 0; i < samples_; ++i) {
+    if (flush_) add_gradients(flush_, flush_);  // every thread reads and writes its share
+    milliseconds.push_back(device_.backend().time(work));
+  }
+  return summarise(milliseconds);
+}
+
+std::vector<Measurement> Bench::measure(const OpCase& op) {
+  Backend& backend = device_.backend();
+  std::vector<Measurement> rows;
+  Staged tested{op, make_inputs(device_, op)}, oracle{op, make_inputs(reference_, op)};
+  for (const bool backward : {false, true}) {
+    if (backward && !oracle.prepare_backward()) break;
+    oracle.run(backward);
+    const Results want = oracle.read();
+
+    // Runs the pass with a kernel preferred, and says what was launched. The first run chooses the plan.
+    const auto launches_with = [&](const std::string& kernel) {
+      backend.plans.chosen.clear(), backend.plans.preferred = kernel;
+      if (backward) tested.prepare_backward();
+      tested.run(backward);
+      return launches_of(backend, Watching::kRun, [&] { tested.run(backward); });
+    };
+    const size_t first_row = rows.size();
+    Cost least{INFINITY, 0};
+    for (const std::string& kernel : backend.kernels()) {
+      if (kernel == "plain" && rows.size() > first_row && !op.name.starts_with("linear"))
+        continue;  // far too slow
+      const std::vector<Seen> launches = launches_with(kernel);
+      const bool has_plans =
+          std::ranges::any_of(launches, [](const Seen& launch) { return !launch.plan.empty(); });
+      if (has_plans && std::ranges::count(launches, kernel, &Seen::plan) == 0) continue;
+      if (!has_plans && rows.size() > first_row) break;
+
+      Measurement row{
+          op.name,         backward ? "backward" : "forward", has_plans ? kernel : "", {}, {}, 0, 0,
+          tolerance_of(op)};
+      row.error_before = worst_error(tested.read(), want);
+      const auto replay = backend.capture([&] { tested.run(backward); });
+      replay();
+      row.time = time(replay);
+      tested.erase_results();
+      replay();
+      row.error_after = worst_error(tested.read(), want);
+      rows.push_back(row);
+
+      const Cost cost = has_plans ? total_cost(launches) : Cost{tested.bytes(backward)};
+      least = {std::min(least.bytes, cost.bytes), std::max(least.flops, cost.flops)};
+      if (!has_plans) break;
+    }
+    for (size_t i = first_row; i < rows.size(); ++i) rows[i].cost = least;
+  }
+  return rows;
+}
+
+Ceilings Bench::measure_ceilings(size_t bytes) {
+  Backend& backend = device_.backend();
+  const auto best_rate = [&](double amount, const std::function<void()>& work) {
+    work();
+    float least = INFINITY;
+    for (int i = 0; i < samples_; ++i) least = std::min(least, backend.time(work));
+    return 1000 * amount / least;
+  };
+  const Shape shape{static_cast<int>(bytes / sizeof(float))};
+  const Tensor from = filled(device_, shape, 1.5), to = filled(device_, shape, 2.5);
+  const auto size = static_cast<double>(bytes);
+  Ceilings ceilings{std::max(best_rate(2 * size, [&] { to.copy_from(from); }),
+                             best_rate(3 * size, [&] { add_gradients(from, to); })),
+                    best_rate(backend.burn(), [&] { backend.burn(); })};
+
+  if (std::ranges::count(backend.kernels(), "cudnn") > 0) {  // on Hopper it has instructions that we lack
+    backend.plans.chosen.clear(), backend.plans.preferred = "cudnn";
+    const int images = std::max(1, static_cast<int>(bytes >> 20));
+    const OpCase layer{"", {{{images, 16, 16, 512}, DType::kBf16}, {{512, 512, 3, 3}}, {{512}}}, {}};
+    const Tensors x = make_inputs(device_, layer);
+    const auto run = [&] { conv(x[0], x[1], x[2], 1, {.sums = false}); };
+    run();
+    for (int i = 0; i < samples_; ++i) {
+      for (const Seen& launch : launches_of(backend, Watching::kTime, run)) {
+        ceilings.flops_per_s = std::max(ceilings.flops_per_s, 1000 * launch.cost.flops / launch.ms);
+      }
+    }
+  }
+  return ceilings;
+}
+
+}  // namespace conmatch

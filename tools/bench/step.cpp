@@ -1,0 +1,203 @@
+// `conmatch-bench step`
+#include <fmt/core.h>
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "tools/bench/commands.h"
+#include "tools/bench/launches.h"
+#include "tools/bench/measure.h"
+#include "tools/cli/plan_cache.h"
+
+namespace conmatch {
+namespace {
+
+using json = nlohmann::ordered_json;
+using Clock = std::chrono::steady_clock;
+
+double ms_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+Dataset random_images() {
+  constexpr int kCount = 4000, kSide = 32, kClasses = 10;
+  const std::vector<float> noise = random_values({{kSide * kSide * 3 + kCount}, DType::kU8, 0, 256}, 0);
+  Dataset data{std::vector<std::string>(kClasses), {kSide, kSide, 3, {}, {}}, {kSide, kSide, 3, {}, {0}}};
+  data.train.pixels.reserve(size_t{kCount} * kSide * kSide * 3);
+  for (int i = 0; i < kCount; ++i) {  // each is the same noise from another start
+    data.train.pixels.insert(data.train.pixels.end(), noise.begin() + i, noise.end() - kCount + i);
+    data.train.labels.push_back(i % kClasses);
+  }
+  data.test.pixels.resize(size_t{kSide} * kSide * 3);
+  return data;
+}
+
+std::string name_of(const Seen& launch) {
+  return launch.job.empty() ? launch.kernel
+                            : fmt::format("{}: {}, {}", launch.job, launch.plan, launch.kernel);
+}
+
+json plan(Learner& learner, const std::function<void()>& step) {
+  Device& device = learner.state().device();
+  step();  // the first also packs each layer's weights on their own
+  const std::vector<Seen> launches = launches_of(device.backend(), Watching::kList, device.capture(step));
+  const Cost total = total_cost(launches);
+  json out{{"estimate", true},
+           {"launches", launches.size()},
+           {"bytes", total.bytes},
+           {"flops", total.flops},
+           {"arena_bytes", device.arena().peak_bytes()},
+           {"host_round_trips", 0}};  // one would have thrown
+  for (const Seen& launch : launches) {
+    out["kernels"].push_back({{"phase", launch.phase},
+                              {"name", name_of(launch)},
+                              {"bytes", launch.cost.bytes},
+                              {"flops", launch.cost.flops}});
+  }
+  return out;
+}
+
+// The launches of one eager step, each timed alone; equal ones are added up.
+json breakdown(Backend& backend, const std::function<void()>& step) {
+  std::map<std::pair<std::string, std::string>, std::vector<Seen>> groups;
+  json out;
+  double total = 0;
+  for (const Seen& launch : launches_of(backend, Watching::kTime, step)) {
+    groups[{launch.phase, name_of(launch)}].push_back(launch);
+    out["phases"][launch.phase] =
+        launch.ms + (out["phases"].is_null() ? 0 : out["phases"].value(launch.phase, 0.0));
+    total += launch.ms;
+  }
+  std::multimap<double, json, std::greater<>> slowest_first;
+  for (const auto& [key, launches] : groups) {
+    double ms = 0;
+    for (const Seen& launch : launches) ms += launch.ms;
+    const Cost cost = total_cost(launches);
+    slowest_first.emplace(ms, json{{"phase", key.first},
+                                   {"name", key.second},
+                                   {"calls", launches.size()},
+                                   {"ms", ms},
+                                   {"share", ms / total},
+                                   {"bytes", cost.bytes},
+                                   {"flops", cost.flops}});
+  }
+  for (const auto& [ms, row] : slowest_first) out["kernels"].push_back(row);
+  return out;
+}
+
+json time_steps(Learner& learner, const std::function<void()>& step, int steps) {
+  constexpr double kPatienceMs = 5000, kShortestSampleMs = 50;
+  Device& device = learner.state().device();
+  Backend& backend = device.backend();
+  auto start = Clock::now();
+  step(), backend.synchronize();
+  const double first_ms = ms_since(start);
+  const auto replay = device.capture(step);
+  replay();
+  const double rough_ms = std::max(backend.time(replay), 1e-3F);
+  if (steps == 0) steps = std::max(5, static_cast<int>(kPatienceMs / rough_ms));
+
+  // A sample is several steps queued back to back, as in training, and timed by the host's clock.
+  const int run = std::clamp(static_cast<int>(kShortestSampleMs / rough_ms), 1, std::max(steps / 5, 1));
+  std::vector<double> whole, queueing;
+  for (int done = 0; done + run <= steps; done += run) {
+    start = Clock::now();
+    for (int i = 0; i < run; ++i) replay();
+    queueing.push_back(ms_since(start) / run);
+    backend.synchronize();
+    whole.push_back(ms_since(start) / run);
+  }
+  for (const auto& [name, value] : learner.meter().start_reading()())
+    require(std::isfinite(value), name, " is not finite");
+  require(backend.plans.dropped.empty(), "a plan was dropped");
+  const Timing timing = summarise(whole);
+  return {{"ms_per_step", timing.median_ms},
+          {"spread_ms", timing.spread_ms},
+          {"steps", timing.samples * run},
+          {"images_per_s", 1000 * learner.images_per_step() / timing.median_ms},
+          {"peak_bytes", backend.bytes_held()},
+          {"host_ms_per_step", summarise(queueing).median_ms},
+          {"first_step_s", first_ms / 1000}};
+}
+
+void print(const json& out) {
+  const auto number = [](const json& object, const char* key) { return object[key].get<double>(); };
+  const auto word = [](const json& object, const char* key) { return object[key].get<std::string>(); };
+  const bool timed = out.contains("ms_per_step");
+  if (out.contains("kernels")) {
+    fmt::print("{}{:>9} {:>8}  {:<9} kernel\n", timed ? "       ms  share calls" : "", "MB", "GFLOP",
+               "phase");
+    for (const json& row : out["kernels"]) {
+      if (timed)
+        fmt::print("{:9.3f} {:5.1f}% {:5}", number(row, "ms"), 100 * number(row, "share"),
+                   row["calls"].get<int>());
+      fmt::print("{:9.2f} {:8.2f}  {:<9} {}\n", number(row, "bytes") / 1e6, number(row, "flops") / 1e9,
+                 word(row, "phase"), word(row, "name"));
+    }
+    if (timed) {
+      fmt::print("\nEach launch timed alone, in one eager step. By phase:");
+      for (const auto& [phase, ms] : out["phases"].items())
+        fmt::print("  {} {:.3f} ms", phase, ms.get<double>());
+      fmt::print("\n");
+    }
+    fmt::print("\n");
+  }
+  fmt::print("{} on {}, {} images a step, in {} on {}\n", word(out, "method"), word(out, "model"),
+             number(out, "images"), word(out, "precision"), word(out, "device"));
+  if (timed) {
+    fmt::print(
+        "{:.3f} ms a step (median of {} steps, spread {:.3f}), {:.0f} images/s, {:.0f} MB; the first step "
+        "took {:.1f} s\n",
+        number(out, "ms_per_step"), number(out, "steps"), number(out, "spread_ms"),
+        number(out, "images_per_s"), number(out, "peak_bytes") / 1e6, number(out, "first_step_s"));
+  } else {
+    fmt::print(
+        "Estimates from shapes, not measurements: {} launches, {:.2f} GB moved, {:.2f} TFLOP, an arena of "
+        "{:.2f} GB, no host round trip\n",
+        number(out, "launches"), number(out, "bytes") / 1e9, number(out, "flops") / 1e12,
+        number(out, "arena_bytes") / 1e9);
+  }
+}
+
+}  // namespace
+
+int step_command(const StepRequest& request) {
+  auto config = requested_config(request.training);
+  Table& given = config[""];
+  // Here --steps counts the timed steps. The schedules stay those of a long run.
+  const int steps = request.training.settings.contains("steps") ? Settings(given).integer("steps", 0, 1) : 0;
+  if (steps > 0) given.erase("steps");
+  Settings settings(given);
+
+  std::string notices;
+  Device device(request.plan ? open_paper_card() : open_backend(settings.word("device", "auto"), notices));
+  Backend& backend = device.backend();
+  const DType precision = precision_of(settings.word("precision", "auto"), backend);
+  use_device_settings(settings, backend);
+  const std::string source = settings.word("data", "");
+  Learner learner(device, source.empty() ? random_images() : load_dataset(source), precision, settings);
+  const Cadence unused(settings, learner.steps());
+  settings.reject_unknown();
+  fmt::print(stderr, "{}", notices);
+
+  const auto step = [&] { learner.step(learner.stages().back()); };
+  json out{{"method", settings.in_force()["method"]},
+           {"model", learner.model_name()},
+           {"device", backend.name()},
+           {"precision", name_of(precision)}};
+  if (request.plan) {
+    out.update(plan(learner, step));
+  } else {
+    backend.plans.chosen = config["plans"];
+    PlanCache cache(backend);
+    out.update(time_steps(learner, step, steps));
+    cache.on_save();
+    if (!backend.is_cuda()) out["threads"] = threads();
+    if (request.breakdown) out.update(breakdown(backend, step));
+  }
+  out["images"] = learner.images_per_step();
+  request.json ? fmt::print("{}\n", out.dump(1)) : print(out);
+  return 0;
+}
+
+}  // namespace conmatch

@@ -1,0 +1,103 @@
+#include "tools/cli/flags.h"
+
+#include <algorithm>
+#include <iostream>
+
+namespace conmatch {
+namespace {
+
+constexpr int kFailed = 1, kWrongUsage = 2, kMostThreads = 1024;
+
+// Most flags of `train` are shorthand for --set.
+struct Flag {
+  const char *name, *type, *help;
+};
+constexpr Flag kSettingFlags[] = {
+    {"data", "PATH", "A folder of IDX or CIFAR binary files"},
+    {"method", "NAME", "See `conmatch list methods` [conmatch-p]"},
+    {"base", "NAME", "The method under ConMatch [flexmatch]"},
+    {"model", "NAME", "See `conmatch list models` [wrn-28-2]"},
+    {"labels", "N", "Keep N labels, equally many a class [all]"},
+    {"fold", "K", "Which draw of the labels [0]"},
+    {"steps", "N", "Steps over all stages [1048576]"},
+    {"batch", "N", "Labeled images a step [64]"},
+    {"mu", "N", "Unlabeled images for each labeled one [7]"},
+    {"lr", "X", "Initial learning rate [0.03]"},
+    {"seed", "N", "Of the weights, batches and augmentations [0]"},
+    {"device", "NAME", "auto, cpu, cuda or cuda:N [auto]"},
+    {"precision", "NAME", "auto, bf16 or fp32 [auto: bf16 on a GPU]"},
+    {"log-every", "N", "Steps between lines of metrics.jsonl"},
+    {"eval-every", "N", "Steps between evaluations"},
+    {"save-every", "N", "Steps between checkpoints"},
+};
+
+}  // namespace
+
+void add_threads_flag(CLI::App& command) {
+  command
+      .add_option_function<int>("--threads", set_threads, "CPU threads; results do not depend on it [all]")
+      ->check(CLI::Range(1, kMostThreads).description(""))
+      ->type_name("N");
+}
+
+void add_training_flags(CLI::App& command, TrainRequest& request) {
+  for (const Flag& flag : kSettingFlags) {
+    std::string key = flag.name;
+    std::ranges::replace(key, '-', '_');
+    const auto store = [&request, key](const std::string& value) { request.settings[key] = value; };
+    command.add_option_function<std::string>(text("--", flag.name), store, flag.help)->type_name(flag.type);
+  }
+  command.add_flag_callback(
+      "--no-flip", [&] { request.settings["flip"] = "false"; }, "Never mirror images: for digits and text");
+  add_threads_flag(command);
+  command
+      .add_option("--recipe", request.recipe, "Settings from a file, such as RUN/config.toml; flags beat it")
+      ->type_name("FILE");
+  const auto set = [&](const std::vector<std::string>& assignments) {
+    for (const std::string& assignment : assignments) {
+      const size_t equals = assignment.find('=');
+      require<UsageError>(equals != assignment.npos, "--set takes KEY=VALUE, not '", assignment, "'");
+      request.settings[CLI::detail::trim_copy(assignment.substr(0, equals))] =
+          CLI::detail::trim_copy(assignment.substr(equals + 1));
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--set", set,
+                                                     "Any setting of config.toml; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->take_all();
+}
+
+void set_up(CLI::App& app, const char* examples) {
+  app.footer(examples)->set_version_flag("--version", CONMATCH_VERSION);
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.require_subcommand(0, 1);
+}
+
+bool parse(CLI::App& app, int argc, char** argv) {
+  try {
+    app.parse(argc, argv);
+    return true;
+  } catch (const CLI::Success& help) {
+    app.exit(help);
+    return false;
+  } catch (const CLI::ParseError& error) {
+    const auto unknown = app.remaining(true);  // a misspelt flag is the cause of whatever else is missing
+    fail<UsageError>(unknown.empty() ? error.what() : text("unknown flag or command '", unknown.front(), "'"),
+                     "; see ", app.get_name(), " --help");
+  }
+}
+
+int report_failure(const char* program, const std::function<int()>& run) {
+  try {
+    return run();
+  } catch (const std::exception& error) {
+    std::string cause =
+        dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
+    std::ranges::replace(cause, '\n', ' ');
+    std::cerr << program << ": " << cause << "\n";
+    return dynamic_cast<const UsageError*>(&error) != nullptr ? kWrongUsage : kFailed;
+  }
+}
+
+}  // namespace conmatch

@@ -1,0 +1,19 @@
+// What the programs' command lines have in common.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "tools/cli/commands.h"
+
+namespace conmatch {
+
+void set_up(CLI::App& app, const char* examples);
+void add_threads_flag(CLI::App& command);
+// All of `train`'s but --out.
+void add_training_flags(CLI::App& command, TrainRequest& request);
+// False if the command line only asked for help, which has then been printed.
+bool parse(CLI::App& app, int argc, char** argv);
+// Turns an exception into one line and an exit status.
+int report_failure(const char* program, const std::function<int()>& run);
+
+}  // namespace conmatch

@@ -42,7 +42,9 @@ class CliTest(ProgramTest):
         summary = json.loads((self.folder / "run/summary.json").read_text())
         self.assertGreater(summary["accuracy"], 70)
         self.assertIn(f"{summary['accuracy']:.2f}%", out)
-        self.assertLessEqual({"step", "best_accuracy", "ms_per_step", "images_per_s", "device", "version"}, set(summary))
+        self.assertLessEqual(
+            {"step", "best_accuracy", "ms_per_step", "images_per_s", "device", "version"}, set(summary)
+        )
         self.assertEqual({row["stage"] for row in self.metrics("run")}, {"encoder", "estimator", "fine-tuning"})
         for model in ("run", "run/model.safetensors"):
             scored = json.loads(self.run_program("conmatch", "eval", model, "--data", "data", "--json")[0])
@@ -134,7 +136,11 @@ class CliTest(ProgramTest):
         for name in [f"data_batch_{i}.bin" for i in range(1, 6)] + ["test_batch.bin"]:
             (cifar / name).write_bytes(records)
         self.train("run", "--data", "cifar", "--labels", 10, "--steps", 1, "--set", "statistics_batches=0")
-        for contents, words in [(b"", "is empty"), (records[:-1], "is truncated"), (b"\x0a" + records[1:], "is damaged")]:
+        for contents, words in [
+            (b"", "is empty"),
+            (records[:-1], "is truncated"),
+            (b"\x0a" + records[1:], "is damaged"),
+        ]:
             (cifar / "data_batch_3.bin").write_bytes(contents)
             self.refused(f"data_batch_3.bin {words}", "--data", "cifar")
         (cifar / "data_batch_3.bin").unlink()

@@ -12,6 +12,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+TIDY = "clang-tidy-22"  # earlier ones also search the system's headers, and take twice as long
+
 
 def host_commands(build: Path) -> dict[str, list[str]]:
     """The compiler's flags for each file, less those that only GCC knows."""
@@ -25,7 +27,7 @@ def host_commands(build: Path) -> dict[str, list[str]]:
 
 
 def is_clean(file: str, flags: list[str]) -> bool:
-    result = subprocess.run(["clang-tidy", "--quiet", file, "--", "-xc++", *flags], capture_output=True, text=True)
+    result = subprocess.run([TIDY, "--quiet", file, "--", "-xc++", *flags], capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, end="", flush=True)
     return result.returncode == 0

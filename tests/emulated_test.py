@@ -6,7 +6,7 @@ import unittest
 
 from program import ProgramTest
 
-RUN = ("--data", "data", "--labels", 8, "--model", "wrn-10-1", "--batch", 2, "--mu", 1, "--steps", 9)
+RUN = ("--data", "data", "--labels", 8, "--model", "wrn-10-1", "--batch", 8, "--mu", 1, "--steps", 9)
 SETTINGS = ("encoder_steps=3", "estimator_steps=3", "ramp=4", "statistics_batches=0", "log_every=1", "eval_every=9")
 
 
@@ -24,7 +24,7 @@ class EmulatedTest(ProgramTest):
                 self.assertLessEqual(abs(got[key] - want[key]), tolerance * max(1, want[key]), (key, got, want))
 
     def test_three_stages_replay_and_match_the_cpu(self):
-        self.textures("data", 16, 4, 12)
+        self.textures("data", 32, 4, 8)
         self.train("cpu-fp32", "--device", "cpu", "--precision", "fp32")
         self.train("cpu-bf16", "--device", "cpu", "--precision", "bf16")
 

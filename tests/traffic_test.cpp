@@ -58,11 +58,9 @@ TEST_SUITE("traffic") {
           // Where tiles are full, only the bias gradient adds to the useful products.
           const bool full = launch.job.find("k3 s1") != std::string::npos && op.inputs[0].shape.back() >= 32;
           if (full) CHECK(multiplied <= 1.06 * launch.cost.flops);
+          MESSAGE(launch.job, " by ", launch.plan, ": ", counts.sectors_requested, " sectors requested, ",
+                  counts.sectors_touched, " touched");
           kernels.insert(launch.kernel.name());
-          if (std::getenv("CONMATCH_SHOW_TRAFFIC") != nullptr && launch.plan == plan) {
-            MESSAGE(launch.job, " by ", launch.plan, ": sectors requested ", counts.sectors_requested,
-                    ", touched ", counts.sectors_touched);
-          }
         };
         both_passes();
         backend.watch = nullptr;

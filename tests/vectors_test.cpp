@@ -226,8 +226,8 @@ TEST_SUITE("vectors") {
   TEST_CASE("the area under the ROC curve") {
     for_cases({"confidence_metrics"}, [&](const json& test) {
       const json &in = test["steps"][0]["in"], &out = test["steps"][0]["out"];
-      std::vector<bool> right;
-      for (size_t i = 0; i < in["y"].size(); ++i) right.push_back(in["y"][i] == in["pseudo"][i]);
+      std::vector<bool> right(in["y"].size());
+      for (size_t i = 0; i < right.size(); ++i) right[i] = in["y"][i] == in["pseudo"][i];
       check_close("auc", {static_cast<float>(area_under_roc(flat(in["c"]), right).value_or(NAN))},
                   out["auc"]);
     });

@@ -52,7 +52,7 @@ class Direct {
                      accumulate});
     }
     for (int tap = 0; da != nullptr && tap < s.taps(); ++tap) {
-      multiply(set, {g, first(pixels_, images), outs_, panels_.factor(&weights_[tap * panels_.size()]),
+      multiply(set, {g, first(pixels_, images), outs_, panels_.factor(weights_.get() + tap * panels_.size()),
                      da + taps_[tap * s.in], centres_.data(), true});
     }
   }

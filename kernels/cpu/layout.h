@@ -67,7 +67,7 @@ std::shared_ptr<float[]> pack(Backend& backend, const Panels& panels, int count,
   Spans(int64_t{count} * panels.depth, 4 * panels.cols).run([&](int64_t begin, int64_t end) {
     for (auto row = static_cast<int>(begin); row < end; ++row) {
       const int matrix = row / panels.depth, k = row % panels.depth;
-      float* to = &packed[matrix * panels.size()];
+      float* to = packed.get() + matrix * panels.size();
       for (int col = 0; col < panels.cols; ++col)
         to[panels.at(k, col)] = col < cols ? value(matrix, k, col) : 0.0F;
     }

@@ -107,7 +107,7 @@ class Winograd {
             };
             winograd::transform<3>(
                 winograd::kWeight, gather,
-                winograd::writer(&weights_[panels_.at(k, col)], 6 * panels_.size(), panels_.size()));
+                winograd::writer(weights_.get() + panels_.at(k, col), 6 * panels_.size(), panels_.size()));
           }
         }
       });
@@ -199,7 +199,7 @@ class Winograd {
   }
 
   int in_corner(int tile) const { return in_corners_[tile] - input.line - input.pitch; }
-  RightFactor weights_at(int point) const { return panels_.factor(&weights_[point * panels_.size()]); }
+  RightFactor weights_at(int point) const { return panels_.factor(weights_.get() + point * panels_.size()); }
 
   Panels panels_;
   std::shared_ptr<float[]> weights_;

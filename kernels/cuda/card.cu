@@ -41,6 +41,7 @@ class Card : public Stream {
 
   std::vector<std::string> kernels() const override {
     std::vector<std::string> names;
+    names.reserve(forward_.size() + products_.size() + 1);
     for (const auto& kernel : forward_) names.push_back(kernel.name);
     for (const auto& kernel : products_) names.push_back(kernel.name);
     names.emplace_back("plain");
@@ -96,13 +97,13 @@ class Card : public Stream {
     const std::string wanted = pinned                                  ? plans.chosen[name]
                                : races && plans.fastest.contains(name) ? plans.fastest[name]
                                                                        : plans.preferred;
-    if (wanted == "plain") return wanted;
+    if (wanted == "plain") return "plain";
 
     // The wanted kernel goes first, and needs no race if it passes.
     std::vector<const Kernel<Job>*> order;
-    for (const Kernel<Job>& kernel : kernels) order.push_back(&kernel);
     const auto is_wanted = [&](const Kernel<Job>* kernel) { return kernel->name == wanted; };
-    std::stable_partition(order.begin(), order.end(), is_wanted);
+    for (const Kernel<Job>& kernel : kernels)
+      order.insert(is_wanted(&kernel) ? order.begin() : order.end(), &kernel);
 
     Trial trial(*this);
     std::optional<Job> staged;

@@ -59,17 +59,16 @@ class LoadedCudnn final : public Cudnn {
 
     void forward(const ConvShape& s, const T* a, const T* w, T* y) const {
       const Described& d = lib.describe(s);
-      lib.convolve(lib.cudnnConvolutionForward, d, d.forward.value(), d.x.get(), a, d.w.get(), w, d.y.get(),
-                   y);
+      lib.convolve(lib.cudnnConvolutionForward, d, d.forward, d.x.get(), a, d.w.get(), w, d.y.get(), y);
     }
     void data_grad(const ConvShape& s, const T* g, const T* w, T* da) const {
       const Described& d = lib.describe(s);
-      lib.convolve(lib.cudnnConvolutionBackwardData, d, d.data_grad.value(), d.w.get(), w, d.y.get(), g,
-                   d.x.get(), da);
+      lib.convolve(lib.cudnnConvolutionBackwardData, d, d.data_grad, d.w.get(), w, d.y.get(), g, d.x.get(),
+                   da);
     }
     void weight_grad(const ConvShape& s, const T* a, const T* g, T* dw) const {
       const Described& d = lib.describe(s);
-      lib.convolve(lib.cudnnConvolutionBackwardFilter, d, d.weight_grad.value(), d.x.get(), a, d.y.get(), g,
+      lib.convolve(lib.cudnnConvolutionBackwardFilter, d, d.weight_grad, d.x.get(), a, d.y.get(), g,
                    d.w.get(), dw);
     }
   };
@@ -80,8 +79,10 @@ class LoadedCudnn final : public Cudnn {
   }
 
   // All three calls take two inputs, the convolution, and one output.
-  void convolve(auto function, const Described& d, const auto& choice, auto first_shape, const void* first,
+  void convolve(auto function, const Described& d, const auto& chosen, auto first_shape, const void* first,
                 auto second_shape, const void* second, auto result_shape, void* result) {
+    if (!chosen) fail("cuDNN has no algorithm for this convolution");
+    const auto& choice = *chosen;
     const float one = 1, zero = 0;
     // Few sizes, so that the arena can use a workspace again.
     const auto workspace = stream_.borrow(std::bit_ceil(std::max<size_t>(choice.workspace_bytes, 1 << 20)));

@@ -19,5 +19,7 @@ Function* import_function(const std::string& library, const char* name) {
 }  // namespace conmatch::cuda
 
 // Declares a member that points to the library's function of the same name and type.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
 #define CONMATCH_IMPORT(library, function) \
   decltype(&::function) function = ::conmatch::cuda::import_function<decltype(::function)>(library, #function)
+// NOLINTEND(bugprone-macro-parentheses)

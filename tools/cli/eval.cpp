@@ -31,7 +31,7 @@ int eval_command(const EvalRequest& request) {
   }
   fmt::print("accuracy {:.2f}% on {} images\n", result.accuracy, data.test.size());
   for (size_t c = 0; c < data.classes.size(); ++c) {
-    if (result.per_class[c]) fmt::print("  {:6.2f}%  {}\n", *result.per_class[c], data.classes[c]);
+    if (const auto accuracy = result.per_class[c]) fmt::print("  {:6.2f}%  {}\n", *accuracy, data.classes[c]);
   }
   return 0;
 }

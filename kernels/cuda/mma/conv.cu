@@ -108,8 +108,8 @@ void MmaConv::launch(const Pass& pass, const WeightView& view, float* sums, cons
                       (weights ? 2 * weight_count : 0) + (partial_weights ? 4.0 * grid.x * finish.cols() : 0),
                   2.0 * products * pixels.batch * pixels.height * pixels.width * weight_count};
   stream_.launch(conv_kernel<T>, grid, T::kThreads, sizeof(typename T::Shared),
-                 {pass, weights.get(), sums, partial_sums.get(), static_cast<unsigned*>(tickets_.get()),
-                  partial_weights.get()},
+                 {{pass, weights.get(), sums, partial_sums.get(), static_cast<unsigned*>(tickets_.get()),
+                   partial_weights.get()}},
                  cost);
 
   if (gradients == nullptr) return;

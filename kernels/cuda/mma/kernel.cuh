@@ -52,9 +52,12 @@ __device__ void finish_sums(const Params<typename T::Pass>& p, typename T::Share
   store_global(p.sums + col / (kCols / 2) * p.pass.result.channels + channel, same_bits<uint4>(total));
 }
 
+// A launch goes by the name of its arguments' type, so that names the tiling.
 template <class T>
-__global__ void __launch_bounds__(T::kThreads, T::kLeastBlocks)
-    conv_kernel(const Params<typename T::Pass> p) {
+struct Tiled : Params<typename T::Pass> {};
+
+template <class T>
+__global__ void __launch_bounds__(T::kThreads, T::kLeastBlocks) conv_kernel(const Tiled<T> p) {
   auto& shared = *shared_memory<typename T::Shared>();
   const int warp = static_cast<int>(threadIdx.x) / kWarp, lane = static_cast<int>(threadIdx.x) % kWarp;
   if (T::kGradientChunks == 0 || warp < kPatchWarps) {

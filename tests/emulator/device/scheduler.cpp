@@ -28,7 +28,7 @@ struct Thread {
   std::vector<PendingCopy> copies;
 };
 
-class Scheduler {
+class Scheduler {  // NOLINT(bugprone-random-generator-seed): runs must repeat
  public:
   void run(const Launch& launch) {
     launch_ = &launch;

@@ -4,6 +4,8 @@
 
 namespace conmatch {
 
+constexpr int kEvaluationBatch = 128;  // predictions do not depend on it
+
 Evaluation evaluate(const Network& network, const Method* method, const Augmenter& augmenter,
                     const Tensor& images, const std::vector<int>& labels) {
   const Pass pass{.weights = Weights::kAverage, .statistics = Pass::kRunning, .learns = false};

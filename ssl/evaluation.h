@@ -5,9 +5,6 @@
 
 namespace conmatch {
 
-// Images in one pass outside training. Predictions do not depend on it.
-constexpr int kEvaluationBatch = 128;
-
 struct Evaluation {
   double accuracy;                               // percent
   std::vector<std::optional<double>> per_class;  // empty for a class without test images

@@ -20,7 +20,6 @@ Learner::Learner(Device& device, const Dataset& data, DType precision, Settings&
       batch_(settings.integer("batch", 64, 1, kLargestBatch)),
       mu_(settings.integer("mu", 7, 0, kLargestMu)),
       warmup_(settings.integer("warmup", 0, 0, steps_ - 1)),
-      statistics_batches_(settings.integer("statistics_batches", 8, 0, 1000)),
       key_{static_cast<uint64_t>(settings.integer("seed", 0))},
       momentum_(static_cast<float>(settings.real("momentum", 0.9, 0, 1))),
       weight_decay_(static_cast<float>(settings.real("weight_decay", 5e-4))),
@@ -82,21 +81,10 @@ void Learner::step(const Stage& stage) {
   images_per_step_ = s.images_seen;
 }
 
-// The live statistics belong to other weights than the averaged ones, and mostly to strong views.
-// So the average gets its own, as the plain mean over a few batches of weak views.
-void Learner::refresh_statistics() {
-  for (const auto& [name, group] : groups_) group.parameters.share_statistics();
-  const Tensor round = Tensor::lasting(state_.device(), {1}, DType::kI32);
-  const Pass pass{Weights::kAverage, Pass::kUpdate, false, round, Schedule::averaging(0, INFINITY)};
-  const RandomKey key = key_ / "statistics";
-  for (int i = 0; i < statistics_batches_; ++i, increment(round)) {
-    const Batch batch = unlabeled_pool_.draw(kEvaluationBatch, key, round);
-    (*network_)(pass, augmenter_.view(batch.images, Strength::kWeak, key / "view", round));
-  }
-}
-
+// As in TorchSSL, the averaged weights are scored with the live network's running statistics. Estimating
+// them anew on weak views is no better on digits and worse on photographs (docs/results.md).
 Evaluation Learner::evaluate() {
-  refresh_statistics();
+  for (const auto& [name, group] : groups_) group.parameters.share_statistics();
   return conmatch::evaluate(*network_, method_.get(), augmenter_, test_images_, test_labels_);
 }
 

@@ -32,11 +32,10 @@ class Learner {
 
  private:
   Schedule lr_schedule(const Group& group) const { return Schedule::cosine(group.lr, warmup_, steps_); }
-  void refresh_statistics();
 
   std::string model_name_;
   std::vector<int> labeled_, test_labels_;
-  int steps_, batch_, mu_, warmup_, statistics_batches_;
+  int steps_, batch_, mu_, warmup_;
   RandomKey key_;
   float momentum_, weight_decay_;
   Schedule average_rate_, bn_momentum_;

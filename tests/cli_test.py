@@ -135,7 +135,7 @@ class CliTest(ProgramTest):
         records = b"".join(bytes([label]) + bytes([20 * label]) * 3072 for label in range(10))
         for name in [f"data_batch_{i}.bin" for i in range(1, 6)] + ["test_batch.bin"]:
             (cifar / name).write_bytes(records)
-        self.train("run", "--data", "cifar", "--labels", 10, "--steps", 1, "--set", "statistics_batches=0")
+        self.train("run", "--data", "cifar", "--labels", 10, "--steps", 1)
         for contents, words in [
             (b"", "is empty"),
             (records[:-1], "is truncated"),

@@ -13,20 +13,11 @@ namespace {
 // Nine steps: ConMatch-P has three of each stage, so that each is replayed.
 struct Run final : Observer {
   static Table settings_for(const std::string& method) {
-    return {{"method", method},
-            {"model", "wrn-10-1"},
-            {"labels", "8"},
-            {"batch", "2"},
-            {"mu", "1"},
-            {"steps", "9"},
-            {"encoder_steps", "3"},
-            {"estimator_steps", "3"},
-            {"threshold", "0.3"},
-            {"ramp", "4"},
-            {"statistics_batches", "0"},
-            {"log_every", "1"},
-            {"eval_every", "100"},
-            {"save_every", "100"}};
+    return {{"method", method},   {"model", "wrn-10-1"}, {"labels", "8"},        {"batch", "2"},
+            {"mu", "1"},          {"steps", "9"},        {"encoder_steps", "3"}, {"estimator_steps", "3"},
+            {"threshold", "0.3"}, {"ramp", "4"},
+
+            {"log_every", "1"},   {"eval_every", "100"}, {"save_every", "100"}};
   }
 
   Run(Device& device, const std::string& method, DType precision, const Dataset& data = textures())

@@ -22,6 +22,9 @@ class Pool {
   explicit Pool(const Tensor& images);
   Pool(const Tensor& images, const std::vector<int>& members, const std::vector<int>& labels_of_all);
 
+  // `pairs` is int32 [members, 2]: each one's place in `images`, and its label.
+  Pool(Tensor images, Tensor pairs) : images_(std::move(images)), pairs_(std::move(pairs)) {}
+
   // Uniformly, with replacement: a function of the key, the step counter and the row.
   Batch draw(int rows, RandomKey key, const Tensor& step) const;
 

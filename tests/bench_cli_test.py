@@ -41,6 +41,9 @@ class BenchTest(ProgramTest):
         plan = self.bench(*STEP, "--plan")
         timed = self.bench(*STEP, "--device", "cuda", "--breakdown", program="conmatch-bench-emulated")
         self.assertEqual(sum(row["calls"] for row in timed["kernels"]), plan["launches"])
+        one_layer = ("--device", "cuda", "--samples", 1, "--filter", "64>64 k3 s1 pre sums")
+        rows = self.bench(*KERNELS, *one_layer, program="conmatch-bench-emulated")["rows"]
+        self.assertLessEqual({"mma-32", "mma-64", "mma-fused"}, {row["kernel"] for row in rows if row["right"]})
 
 
 if __name__ == "__main__":

@@ -17,22 +17,23 @@ class EmulatedTest(ProgramTest):
         self.assertNotIn("DROPPED", err)
         return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", err.splitlines()[-1])}
 
-    def assert_losses_match(self, run, reference, tolerance):
+    def assert_losses_match(self, run, reference, tolerance, terms=None):
         self.assertEqual(len(self.metrics(run)), 9)
         for got, want in zip(self.metrics(run), self.metrics(reference), strict=True):
-            for key in (key for key in want if key.startswith("loss")):
+            for key in (key for key in want if key.startswith("loss") and (terms is None or key in terms)):
                 self.assertLessEqual(abs(got[key] - want[key]), tolerance * max(1, want[key]), (key, got, want))
 
     def test_three_stages_replay_and_match_the_cpu(self):
         self.textures("data", 32, 4, 8)
-        self.train("cpu-fp32", "--device", "cpu", "--precision", "fp32")
-        self.train("cpu-bf16", "--device", "cpu", "--precision", "bf16")
+        self.train("cpu-fp32", "--device", "cpu", "--precision", "fp32", "--set", "plan=plain")
+        self.train("cpu-bf16", "--device", "cpu", "--precision", "bf16", "--set", "plan=plain")
 
         self.assertEqual(self.train("fp32", "--device", "cuda", "--precision", "fp32")["mma"], 0)
         self.assert_losses_match("fp32", "cpu-fp32", 1e-3)
 
         counts = self.train("bf16", "--device", "cuda")
-        self.assert_losses_match("bf16", "cpu-bf16", 0.05)
+        # The other terms jump when rounding flips a pseudo-label. training_test.cpp holds those step by step.
+        self.assert_losses_match("bf16", "cpu-bf16", 0.05, {"loss_sup", "loss_conf"})
         plans = tomllib.loads((self.folder / "bf16/config.toml").read_text())["plans"]
         self.assertEqual({kernel[:3] for job, kernel in plans.items() if "matmul" not in job}, {"mma"})
 

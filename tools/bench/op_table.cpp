@@ -198,6 +198,12 @@ std::vector<OpCase> op_table(const OpSizes& z) {
            {integers({z.images}, -1, c)},
            [=](In x) { return Tensors{count_values(x[0], -1, c + 1)}; }},
 
+          {"draw",
+           {integers({u, z.side, z.side, 3}, 0, 256, DType::kU8), integers({u, 2}, 0, u), step},
+           [=](In x) {
+             const Batch batch = Pool(x[0], x[1]).draw(u, {7}, x[2]);
+             return Tensors{batch.index, batch.labels, batch.images};
+           }},
           augmentation("augment weak", z, Strength::kWeak),
           augmentation("augment strong", z, Strength::kStrong),
           optimiser(z),

@@ -13,6 +13,16 @@ conmatch_add_program(conmatch-tests conmatch_test_cases conmatch_measure conmatc
 conmatch_add_program(conmatch-textures conmatch_core)
 target_sources(conmatch-textures_program PRIVATE support/write_textures.cpp)
 
+conmatch_add_program(conmatch-bundled conmatch_measure conmatch_flags conmatch_core conmatch_doctest)
+set_target_properties(conmatch-bundled_program PROPERTIES EXCLUDE_FROM_ALL ON)
+target_compile_options(conmatch-bundled_program PRIVATE -O1)
+target_sources(conmatch-bundled_program PRIVATE support/bundle_main.cpp ../tools/cli/main.cpp ../tools/bench/main.cpp)
+set_source_files_properties(../tools/cli/main.cpp PROPERTIES COMPILE_DEFINITIONS main=cli_main)
+set_source_files_properties(../tools/bench/main.cpp PROPERTIES COMPILE_DEFINITIONS main=bench_main)
+foreach(objects conmatch_cli conmatch_bench conmatch_test_cases)
+  target_sources(conmatch-bundled_program PRIVATE "$<FILTER:$<TARGET_OBJECTS:${objects}>,EXCLUDE,/main[.]cpp>")
+endforeach()
+
 function(conmatch_add_suites program device)
   foreach(suite ${ARGN})
     add_test(NAME ${suite}-${device} COMMAND ${program}_program --test-suite=${suite})

@@ -82,6 +82,7 @@ class Cpu final : public Backend {
 
   std::vector<std::string> kernels() const override {
     std::vector<std::string> names;
+    names.reserve(kernels_.size() + 1);
     for (const Kernel& kernel : kernels_) names.push_back(kernel.name());
     names.emplace_back("plain");
     return names;

@@ -1,0 +1,16 @@
+// `conmatch`, with the benchmark and the tests as two more commands. The bundle of tools/gpu-check then holds
+// the machine code for every card once, and not three times.
+#define DOCTEST_CONFIG_IMPLEMENT
+#include <doctest/doctest.h>
+
+#include <string_view>
+
+// The programs' own `main` functions, renamed by the build.
+int cli_main(int argc, char** argv);
+int bench_main(int argc, char** argv);
+
+int main(int argc, char** argv) {
+  const std::string_view command = argc > 1 ? argv[1] : "";
+  if (command == "tests") return doctest::Context(argc - 1, argv + 1).run();
+  return command == "bench" ? bench_main(argc - 1, argv + 1) : cli_main(argc, argv);
+}

@@ -199,7 +199,8 @@ class LoadedCudnn final : public Cudnn {
 
 std::unique_ptr<Cudnn> open_cudnn(Stream& stream) {
   // The library is a shell that loads its parts on demand, and aborts the process if one is missing.
-  import_function<void>(kLibrary, "cudnnCreate");
+  const size_t cuda = import_function<size_t()>(kLibrary, "cudnnGetCudartVersion")() / 1000;
+  import_function<void>(text("libcublasLt.so.", cuda), "cublasLtCreate");
   import_function<void>(text("libcudnn_cnn.so.", CUDNN_MAJOR), "cudnnConvolutionForward");
   return std::make_unique<LoadedCudnn>(stream);
 }

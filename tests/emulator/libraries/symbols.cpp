@@ -7,6 +7,8 @@
 
 namespace conmatch::cuda {
 
+static size_t cudart_version() { return 13000; }
+
 void* find_symbol(const char* library, const char* name) {
   if (std::getenv("CONMATCH_EMULATOR_NO_LIBRARIES") != nullptr) return nullptr;
   const std::string_view file = library;
@@ -15,6 +17,10 @@ void* find_symbol(const char* library, const char* name) {
 #ifdef CONMATCH_EMULATE_CUDNN
   if (file.starts_with("libcudnn")) symbols = emulator::cudnn_symbols();
 #endif
+  // These two only tell the caller that cuDNN's parts are all there.
+  if (file == "libcublasLt.so.13") symbols["cublasLtCreate"] = reinterpret_cast<void*>(&cudart_version);
+  if (file.starts_with("libcudnn.so"))
+    symbols["cudnnGetCudartVersion"] = reinterpret_cast<void*>(&cudart_version);
   const auto found = symbols.find(name);
   return found != symbols.end() ? found->second : nullptr;
 }

@@ -84,7 +84,7 @@ struct ConvOptions {
   bool sums = true;
 };
 
-// The fused convolution of kernels/conv.h. The weight is [out, in, k, k], and padding is k / 2.
+// The fused convolution of kernels/conv.h. The weight is [out, in / groups, k, k], and padding is k / 2.
 Features conv(const Tensor& x, const Tensor& weight, const Tensor& bias, int stride,
               const ConvOptions& options);
 // x [N, in], weight [out, in] -> [N, out]

@@ -2,7 +2,7 @@
 //
 //   y = convolve(leaky_relu(x * scale + shift), weight) + bias + residual,   sums = (sum y, sum y^2)
 //
-// Activations are NHWC, fp32 or bf16. All else is fp32, and weights are [out, in, kernel, kernel] as in
+// Activations are NHWC, fp32 or bf16. All else is fp32, and weights are [out, in / groups, k, k] as in
 // PyTorch. Zero padding comes after the activation. conv_unfused.h spells the op out, pass by pass.
 #pragma once
 
@@ -18,10 +18,11 @@ struct ConvShape {
   int batch, height, width, in, out;
   int kernel, stride;  // the kernel is square and odd
   DType type;
+  int groups = 1;  // each output channel reads the in / groups input channels of its own group
 
   HOST_DEVICE int pad() const { return kernel / 2; }
   HOST_DEVICE int taps() const { return kernel * kernel; }
-  HOST_DEVICE int weights() const { return out * in * taps(); }
+  HOST_DEVICE int weights() const { return out * (in / groups) * taps(); }
   HOST_DEVICE int out_height() const { return ceil_div(height, stride); }
   HOST_DEVICE int out_width() const { return ceil_div(width, stride); }
   HOST_DEVICE int64_t in_pixels() const { return int64_t{batch} * height * width; }
@@ -36,7 +37,7 @@ struct ConvShape {
 
   std::string name() const {
     return text(name_of(type), " ", batch, "x", height, "x", width, "x", in, " to ", out, " k", kernel, " s",
-                stride);
+                stride, groups > 1 ? text(" g", groups) : "");
   }
 };
 

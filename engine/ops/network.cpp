@@ -45,11 +45,14 @@ Tensor activate_as(const Tensor& x, const Prologue& pre, const Shape& shape) {
 Features conv(const Tensor& x, const Tensor& weight, const Tensor& bias, int stride,
               const ConvOptions& options) {
   require_rank("conv", x, 4);
-  const ConvShape s{x.shape()[0],      x.shape()[1],  x.shape()[2], x.cols(),
-                    weight.shape()[0], weight.cols(), stride,       x.type()};
+  require_rank("conv", weight, 4);
+  const int groups = std::max(x.cols() / weight.shape()[1], 1);
+  const ConvShape s{x.shape()[0],  x.shape()[1], x.shape()[2], x.cols(), weight.shape()[0],
+                    weight.cols(), stride,       x.type(),     groups};
   require(s.kernel % 2 == 1 && stride > 0, "conv: expected an odd kernel and a positive stride, got ",
           s.name());
-  require_shape("conv", weight, {s.out, s.in, s.kernel, s.kernel});
+  require(s.in % groups == 0 && s.out % groups == 0, "conv: the groups are uneven in ", s.name());
+  require_shape("conv", weight, {s.out, s.in / groups, s.kernel, s.kernel});
   require_shape("conv", bias, {s.out});
   const Activation pre = activation_of("conv", x, options.pre);
   const Tensor y = x.empty({s.batch, s.out_height(), s.out_width(), s.out}, s.type);

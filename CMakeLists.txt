@@ -30,16 +30,18 @@ target_compile_options(conmatch_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${nvcc_host_flags};$<$<BOOL:${CONMATCH_WERROR}>:-Werror=all-warnings>>")
 
 # Plain C++, the same in every build.
+file(GLOB compositions CONFIGURE_DEPENDS models/*.cpp ssl/methods/*.cpp)
 add_library(conmatch_host OBJECT
   kernels/cpu/backend.cpp kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
   engine/device.cpp engine/files.cpp engine/layers.cpp engine/parameters.cpp engine/safetensors.cpp
   engine/state.cpp engine/tape.cpp engine/tensor.cpp
-  models/registry.cpp models/wide_resnet.cpp
   data/cifar.cpp data/dataset.cpp data/idx.cpp
-  ssl/checkpoint.cpp ssl/evaluation.cpp ssl/learner.cpp ssl/model_file.cpp ssl/registry.cpp
-  ssl/run_folder.cpp ssl/settings.cpp ssl/step.cpp ssl/trainer.cpp
-  ssl/methods/conmatch.cpp ssl/methods/conmatch_np.cpp ssl/methods/conmatch_p.cpp
-  ssl/methods/fixmatch.cpp ssl/methods/flexmatch.cpp ssl/methods/supervised.cpp)
+  ssl/base.cpp ssl/batches.cpp ssl/checkpoint.cpp ssl/evaluation.cpp ssl/learner.cpp ssl/model_file.cpp
+  ssl/optimizer.cpp ssl/recipes.cpp ssl/registry.cpp ssl/run_folder.cpp ssl/settings.cpp ssl/step.cpp
+  ssl/trainer.cpp ${compositions})
+# These only queue ops, so they need no optimising, and compile in a third of the time without it.
+set_source_files_properties(${compositions} PROPERTIES COMPILE_OPTIONS -O0)
+include(tools/cmake/recipes.cmake)
 target_link_libraries(conmatch_host PUBLIC conmatch_options conmatch_dependencies)
 # Vectors never cross a call there, since every task is inlined whole; and multiply-adds should fuse.
 set_source_files_properties(kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
@@ -47,9 +49,9 @@ set_source_files_properties(kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
 
 # Files that run functors, for both back ends; and the CUDA back end. The emulator builds both lists again.
 set(CONMATCH_OP_SOURCES
-  kernels/plain.cpp data/views.cpp
-  engine/ops/elementwise.cpp engine/ops/indexing.cpp engine/ops/network.cpp engine/ops/rows.cpp
-  engine/ops/update.cpp)
+  kernels/plain.cpp data/jitter.cpp data/views.cpp data/whitening.cpp
+  engine/ops/elementwise.cpp engine/ops/indexing.cpp engine/ops/maps.cpp engine/ops/network.cpp
+  engine/ops/random.cpp engine/ops/rows.cpp engine/ops/update.cpp)
 set(CONMATCH_CUDA_SOURCES
   kernels/cuda/card.cu kernels/cuda/cublas.cu kernels/cuda/mma/conv.cu kernels/cuda/mma/weights.cu
   kernels/cuda/stream.cu kernels/cuda/trial.cu)

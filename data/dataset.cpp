@@ -3,7 +3,6 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include "kernels/error.h"
@@ -66,6 +65,18 @@ Dataset load_dataset(const Path& source) {
   return data;
 }
 
+void add_unlabeled(Dataset& data, const ImageSet& more, int count) {
+  ImageSet& train = data.train;
+  require(more.image_shape() == train.image_shape(), "the unlabeled images are ", more.image_shape(),
+          " but the training images are ", train.image_shape());
+  require(count <= more.size(), "unlabeled_count is ", count, ", but --unlabeled has ", more.size(),
+          " images");
+  if (count == 0) count = more.size();
+  const auto values = static_cast<ptrdiff_t>(more.pixels.size() / more.size() * count);
+  train.pixels.insert(train.pixels.end(), more.pixels.begin(), more.pixels.begin() + values);
+  train.labels.resize(train.size() + count, -1);
+}
+
 Normalization Dataset::normalization() const {
   Normalization result;
   const double count = static_cast<double>(train.pixels.size()) / train.channels;
@@ -95,8 +106,9 @@ uint32_t Dataset::checksum() const {
 std::vector<int> choose_labeled(const Dataset& data, int labels, int fold) {
   std::vector<int> chosen;
   if (labels == 0) {
-    chosen.resize(data.train.size());
-    std::iota(chosen.begin(), chosen.end(), 0);
+    for (int i = 0; i < data.train.size(); ++i) {
+      if (data.train.labels[i] >= 0) chosen.push_back(i);
+    }
     return chosen;
   }
   const int classes = static_cast<int>(data.classes.size()), each = labels / classes;
@@ -105,8 +117,10 @@ std::vector<int> choose_labeled(const Dataset& data, int labels, int fold) {
 
   std::vector<std::vector<std::pair<uint32_t, int>>> tickets(classes);  // the lowest of each class win
   const RandomKey key = RandomKey{static_cast<uint64_t>(fold)} / "split";
-  for (int i = 0; i < data.train.size(); ++i)
-    tickets[data.train.labels[i]].emplace_back(Random(key, 0, i).bits(), i);
+  for (int i = 0; i < data.train.size(); ++i) {
+    if (const int label = data.train.labels[i]; label >= 0)
+      tickets[label].emplace_back(Random(key, 0, i).bits(), i);
+  }
   const auto rarest = std::ranges::min_element(tickets, {}, [](const auto& all) { return all.size(); });
   require(std::ssize(*rarest) >= each, "--labels ", labels, " needs ", each,
           " images of each class, but class '", data.classes[rarest - tickets.begin()], "' has ",

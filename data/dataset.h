@@ -15,7 +15,7 @@ constexpr int kSmallestSide = 8, kLargestSide = 1024;
 struct ImageSet {
   int height = 0, width = 0, channels = 0;
   std::vector<uint8_t> pixels;  // NHWC
-  std::vector<int> labels;
+  std::vector<int> labels;      // -1 where there is none
 
   int size() const { return static_cast<int>(labels.size()); }
   // Such as "32x32x3".
@@ -37,6 +37,9 @@ struct Dataset {
 
 // `source` is a data set's folder, a folder up to two levels above that, or one of its files.
 Dataset load_dataset(const Path& source);
+
+// Adds the first `count` training images of `more` to the data's, without their labels. 0 means all.
+void add_unlabeled(Dataset& data, const ImageSet& more, int count);
 
 // A format says which file names are its own, and reads a folder that has any of them.
 struct DataFormat {

@@ -6,10 +6,6 @@
 namespace conmatch {
 namespace {
 
-RowRandomness randomness(RandomKey key, const Tensor& step, int rows) {
-  return {key, step.data<int>(), ranks_of(step.device()).rank * rows};
-}
-
 template <class T, int kChannels>
 void apply_edits(const Normalization& normalization, const Tensor& images, const Tensor& edits,
                  const Tensor& out) {
@@ -35,24 +31,12 @@ Tensor upload_images(Device& device, const ImageSet& set) {
   return Tensor::from_host(device, {set.size(), set.height, set.width, set.channels}, set.pixels);
 }
 
-Pool::Pool(const Tensor& images) : images_(images) {
-  std::vector<int> pairs;
-  for (int i = 0; i < images.shape()[0]; ++i) pairs.insert(pairs.end(), {i, -1});
-  pairs_ = Tensor::from_host(images.device(), {images.shape()[0], 2}, pairs);
-}
-
-Pool::Pool(const Tensor& images, const std::vector<int>& members, const std::vector<int>& labels_of_all)
-    : images_(images) {
-  std::vector<int> pairs;
-  for (const int i : members) pairs.insert(pairs.end(), {i, labels_of_all.at(i)});
-  pairs_ = Tensor::from_host(images.device(), {static_cast<int>(members.size()), 2}, pairs);
-}
-
 Batch Pool::draw(int rows, RandomKey key, const Tensor& step) const {
   const Tensor index = step.empty({rows}, DType::kI32), labels = index.empty_like();
+  const RowRandomness random = randomness(key, step);
   for_each(step.backend(), rows,
-           DrawImages{randomness(key, step, rows), pairs_.data<int>(), pairs_.rows(), index.data<int>(),
-                      labels.data<int>()});
+           DrawImages{random, pairs_.data<int>(), size(), in_epochs_ ? rows * random.ranks.count : 0,
+                      index.data<int>(), labels.data<int>()});
   return {index, labels, take(images_, index)};
 }
 
@@ -62,7 +46,7 @@ Tensor Augmenter::draw_edits(const Tensor& images, Strength strength, RandomKey 
   const Shape& shape = images.shape();
   Tensor edits = images.empty({shape[0], sizeof(EditList)}, DType::kU8);
   for_each(images.backend(), shape[0],
-           DrawEdits{randomness(key, step, shape[0]), strength, flip, shape[1], shape[2],
+           DrawEdits{randomness(key, step), strength, flip, shift, shape[1], shape[2],
                      static_cast<EditList*>(edits.memory())});
   return edits;
 }
@@ -72,6 +56,7 @@ void Augmenter::apply(const Tensor& images, const Tensor& edits, const Tensor& o
   require_shape("augment", out, images.shape());
   require(images.cols() == 1 || images.cols() == 3, "augment: expected 1 or 3 channels, got ",
           images.shape());
+  if (whitening) return whitening->apply(images, edits, out);
   with_real_type(out.type(), [&]<class T>(T) {
     (images.cols() == 1 ? apply_edits<T, 1> : apply_edits<T, 3>)(normalization, images, edits, out);
   });

@@ -3,6 +3,7 @@
 
 #include "data/dataset.h"
 #include "engine/ops.h"
+#include "engine/state.h"
 #include "kernels/functors/augment.h"
 
 namespace conmatch {
@@ -18,25 +19,41 @@ struct Batch {
 // Images to draw from.
 class Pool {
  public:
-  // All the images, without labels: theirs never reach the device.
-  explicit Pool(const Tensor& images);
-  Pool(const Tensor& images, const std::vector<int>& members, const std::vector<int>& labels_of_all);
+  // `pairs` is int32 [members, 2]: each one's place in `images`, and its label. With `in_epochs` a member
+  // comes up once in each shuffled pass; otherwise draws are uniform, with replacement.
+  Pool(Tensor images, Tensor pairs, bool in_epochs = false)
+      : images_(std::move(images)), pairs_(std::move(pairs)), in_epochs_(in_epochs) {}
 
-  // `pairs` is int32 [members, 2]: each one's place in `images`, and its label.
-  Pool(Tensor images, Tensor pairs) : images_(std::move(images)), pairs_(std::move(pairs)) {}
-
-  // Uniformly, with replacement: a function of the key, the step counter and the row.
+  // This rank's rows: a function of the key, the step counter and the row's place in the global batch.
   Batch draw(int rows, RandomKey key, const Tensor& step) const;
+  int size() const { return pairs_.rows(); }
 
  private:
   Tensor images_, pairs_;
+  bool in_epochs_;
 };
+
+// A way to scale images other than by channel (whitening.cpp).
+class Whitening {
+ public:
+  virtual ~Whitening() = default;
+  // Learns what it needs from the uint8 training images.
+  virtual void fit(const Tensor& images) const = 0;
+  virtual void register_in(State& state) const = 0;
+  // In place of Augmenter::apply.
+  virtual void apply(const Tensor& images, const Tensor& edits, const Tensor& out) const = 0;
+};
+
+// `kind` is "zca", "image", or "channels", for which there is none.
+std::shared_ptr<Whitening> make_whitening(const std::string& kind, Device& device, const ImageSet& like);
 
 // Turns uint8 images into a network's input.
 struct Augmenter {
   Normalization normalization;
   DType type;
   bool flip;
+  int shift = kWeakPad;
+  std::shared_ptr<Whitening> whitening{};
 
   // Each image's edits -> uint8 [rows, sizeof(EditList)]
   Tensor draw_edits(const Tensor& images, Strength strength, RandomKey key, const Tensor& step) const;

@@ -3,14 +3,15 @@
 #pragma once
 
 #include "engine/tensor.h"
+#include "kernels/philox.h"
 
 namespace conmatch {
 
-struct Ranks {
-  int rank = 0, count = 1;
-};
-
 inline Ranks ranks_of(const Device&) { return {}; }
+// Random numbers for this rank's rows.
+inline RowRandomness randomness(RandomKey key, const Tensor& step) {
+  return {key, step.data<int>(), ranks_of(step.device())};
+}
 // The sum over all ranks. Its gradient is the sum of the ranks' gradients.
 inline Tensor all_reduce(const Tensor& x) { return x; }
 // The rows of all ranks, in the order of the global batch.

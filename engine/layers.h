@@ -17,8 +17,12 @@ struct Pass {
   Weights weights = Weights::kLive;
   Statistics statistics = kUpdate;
   bool learns = true;  // false makes the parameters constants, so that nothing is kept for a backward pass
-  Tensor step{};       // kUpdate: the counter that `momentum` reads
+  Tensor step{};       // the counter that `momentum` and `noise` read
   Schedule momentum{};
+  std::optional<RandomKey> noise{};  // for dropout and its like; without a key there is none
+
+  Pass without_gradient() const { return {weights, statistics, false, step, momentum, noise}; }
+  Pass without_noise() const { return {weights, statistics, learns, step, momentum}; }
 
   Tensor operator[](const Parameter& parameter) const {
     return learns ? parameter[weights] : detach(parameter[weights]);
@@ -40,13 +44,20 @@ Initializer constant(float value);
 Initializer normal(double variance);
 Initializer uniform_by_fan_in(int fan_in);  // within 1 / sqrt(fan_in) of 0, as PyTorch starts a layer
 
+struct ConvLayout {
+  int groups = 1;
+  bool bias = true;
+};
+
 class Conv {
  public:
-  Conv(const Scope& scope, int in, int out, int kernel, int stride = 1);
+  Conv(const Scope& scope, int in, int out, int kernel, int stride = 1, const ConvLayout& layout = {});
   Features operator()(const Pass& pass, const Features& x, ConvOptions options = {}) const;
 
  private:
-  const Parameter &weight_, &bias_;
+  const Parameter& weight_;
+  const Parameter* bias_;
+  Tensor zeros_;  // in place of a bias
   int stride_;
 };
 
@@ -66,15 +77,20 @@ class NormAct {
   struct Options {
     float epsilon, slope;
     std::optional<float> momentum{};  // the pass's, unless given
+    bool mean_only = false;
   };
 
   NormAct(const Scope& scope, int channels, const Options& options);
   Prologue operator()(const Pass& pass, const Features& x) const;
 
  private:
-  const Parameter &gamma_, &beta_;
+  const Parameter* gamma_;
+  const Parameter& beta_;
   const PerWeights<RunningStatistics>& running_;
   Options options_;
 };
+
+// A leaky ReLU without a batch norm.
+Prologue bare_activation(Device& device, int channels, float slope);
 
 }  // namespace conmatch

@@ -1,4 +1,5 @@
-// Every op. Models and methods are compositions of these, and never see a back end.
+// The ops. Models and methods are compositions of these and of ops/maps.h and ops/random.h, and never see a
+// back end.
 // Tensors are fp32 unless said otherwise. "Constant" marks what no gradient passes through.
 #pragma once
 
@@ -9,7 +10,8 @@ namespace conmatch {
 
 // ops/elementwise.cpp
 
-// An fp32 or int32 tensor, or a number. A number, or a constant of one element, stands for all elements.
+// An fp32 or int32 tensor, or a number. Beside a larger tensor, a number or one element stands for all
+// elements, a row [C] for all rows, and a column [N, 1] for all columns.
 struct Value {
   Value(Tensor tensor) : tensor(std::move(tensor)) {}
   Value(double number) : number(static_cast<float>(number)) {}
@@ -22,9 +24,12 @@ Tensor operator-(const Value& a, const Value& b);
 Tensor operator*(const Value& a, const Value& b);
 Tensor operator/(const Value& a, const Value& b);
 Tensor maximum(const Value& a, const Value& b);
+Tensor minimum(const Value& a, const Value& b);
 Tensor operator>=(const Value& a, const Value& b);  // 1 or 0; constant
 Tensor equal(const Value& a, const Value& b);       // 1 or 0; constant
 Tensor square_root(const Tensor& x);
+Tensor exponential(const Tensor& x);
+Tensor logarithm(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
 // Between the probability `target` and sigmoid(logit). With a target of 1 it is log(1 / sigmoid(logit)).
 Tensor binary_cross_entropy(const Value& target, const Tensor& logit);
@@ -37,6 +42,8 @@ Tensor add_gradients(const Tensor& a, const Tensor& b);
 // ops/rows.cpp: along the rows of [N, C]
 
 Tensor softmax(const Tensor& z);
+Tensor log_softmax(const Tensor& z);
+Tensor one_hot(const Tensor& labels, int classes);  // int32 [N] -> [N, C]; constant
 // H(q, softmax(z)) -> [N]. The target is a constant: int32 classes [N], or distributions [N, C].
 Tensor cross_entropy(const Tensor& q, const Tensor& z);
 
@@ -45,21 +52,31 @@ struct Maxima {
 };
 Maxima row_max(const Tensor& x);                   // constant
 Tensor row_dot(const Tensor& a, const Tensor& b);  // -> [N]; constant
-Tensor unit_rows(const Tensor& x, float epsilon);  // x / sqrt(sum x^2 + epsilon); constant
+Tensor unit_rows(const Tensor& x, float epsilon);  // x / sqrt(sum x^2 + epsilon)
 Tensor keep_top(const Tensor& x, int k);           // all but a row's k greatest become 0; constant
+Tensor sort_top(const Tensor& x, int k);           // a row's k greatest, in descending order; constant
+Tensor row_sum(const Tensor& x);                   // -> [N]
+Tensor column_sum(const Tensor& x);                // over this rank's rows -> [C]
+Tensor batch_mean(const Tensor& x);                // over the rows of all ranks -> [C]
 // The mean of weight * x over all elements on all ranks -> [1]. The weight is a constant.
 Tensor mean(const Tensor& x, const Value& weight = 1);
 
 // ops/indexing.cpp
 
 Tensor reshape(const Tensor& x, const Shape& shape);
+inline Tensor column(const Tensor& x) { return reshape(x, {x.cols(), 1}); }
+Tensor transpose(const Tensor& x);  // constant
 // Cuts along the first dimension, without copying.
 std::vector<Tensor> split(const Tensor& x, const std::vector<int>& sizes);
+// Its inverse, for any type; constant.
+Tensor join_rows(const std::vector<Tensor>& parts);
 // [N, A], [N, B] -> [N, A + B]
 Tensor join_columns(const Tensor& a, const Tensor& b);
-// table[index] for an fp32 or uint8 table and int32 indices; constant.
+// The places of this rank's rows in the global batch -> int32 [rows]
+Tensor places_in_batch(Device& device, int rows);
+// table[index] for an fp32, int32 or uint8 table and int32 indices; constant.
 Tensor take(const Tensor& table, const Tensor& index);
-// table[index[r]] = value[r] where mask[r] is 1, in place; int32 but for the mask. The later row wins.
+// table[index[r]] = value[r] where mask[r] is 1, in place, from the rows of all ranks. The later row wins.
 void put_where(const Tensor& table, const Tensor& index, const Tensor& value, const Tensor& mask);
 // How many int32 values equal first, first + 1, ... -> [count]; constant.
 Tensor count_values(const Tensor& values, int first, int count);
@@ -88,7 +105,7 @@ struct ConvOptions {
 Features conv(const Tensor& x, const Tensor& weight, const Tensor& bias, int stride,
               const ConvOptions& options);
 // x [N, in], weight [out, in] -> [N, out]
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias);
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 Features with_sums(const Tensor& x);
 Tensor activate(const Tensor& x, const Prologue& pre);
 // activate, then the mean over each image's pixels -> fp32 [N, C]
@@ -105,7 +122,7 @@ struct BatchNormOptions {
   Schedule momentum{};
 };
 
-// The scale and shift that normalise x -> [2, C]
+// The scale and shift that normalise x -> [2, C]. Without a gamma, only the mean is taken away.
 Tensor batch_norm_affine(const Features& x, const Tensor& gamma, const Tensor& beta,
                          const RunningStatistics& running, const BatchNormOptions& options);
 

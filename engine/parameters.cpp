@@ -3,14 +3,6 @@
 #include <algorithm>
 
 namespace conmatch {
-namespace {
-
-// TorchSSL's rule: batch norms and biases do not decay.
-bool decays(const std::string& name) {
-  return name.find("bn") == name.npos && name.find("bias") == name.npos;
-}
-
-}  // namespace
 
 const Parameter& ParameterGroup::add(const std::string& name, Shape shape, Initializer initializer) {
   require(!flat_.values, "the parameter '", name, "' comes after its group was allocated");
@@ -25,20 +17,33 @@ const PerWeights<RunningStatistics>& ParameterGroup::add_statistics(const std::s
   return statistics_[name] = {fresh(), fresh()};
 }
 
-void ParameterGroup::allocate() {
-  std::vector<float> initial;
+// TorchSSL's rule goes by the name. torchvision has batch norms called `downsample.1`.
+bool ParameterGroup::decays(const std::string& name) const {
+  return name.find("bn") == name.npos && name.find("bias") == name.npos &&
+         !(name.ends_with(".weight") && statistics_.contains(name.substr(0, name.rfind('.'))));
+}
+
+void ParameterGroup::draw(const Entry& entry, float* values) const {
+  Random random(key_ / entry.name);
+  std::generate_n(values, entry.shape.elements(), [&] { return entry.initializer(random); });
+}
+
+void ParameterGroup::allocate(const GroupOptions& options) {
+  int64_t size = 0;
   for (const bool decayed : {true, false}) {
     for (Entry& entry : entries_) {
       if (decays(entry.name) != decayed) continue;
-      entry.offset = static_cast<int64_t>(initial.size());
-      Random random(key_ / entry.name);
-      std::generate_n(std::back_inserter(initial), entry.shape.elements(),
-                      [&] { return entry.initializer(random); });
-      initial.resize((initial.size() + 3) / 4 * 4);  // kernels read 16 bytes at a time
+      entry.offset = size;
+      size += (entry.shape.elements() + 3) / 4 * 4;  // kernels read 16 bytes at a time
     }
-    if (decayed) flat_.decayed = static_cast<int64_t>(initial.size());
+    if (decayed || options.decay_all) flat_.decayed = size;
   }
-  const Shape shape{static_cast<int>(initial.size())};
+  std::vector<float> initial(size);
+#pragma omp parallel for schedule(dynamic)
+  for (const Entry& entry : entries_) draw(entry, &initial[entry.offset]);
+
+  const Shape shape{static_cast<int>(size)};
+  if (options.adam) flat_.squares = Tensor::lasting(device_, shape);
   flat_.values = Tensor::from_host(device_, shape, initial);
   flat_.average = Tensor::from_host(device_, shape, initial);
   flat_.gradients = Tensor::lasting(device_, shape);
@@ -49,15 +54,32 @@ void ParameterGroup::allocate() {
   }
 }
 
+void ParameterGroup::restart(const std::string& path) const {
+  for (const Entry& entry : entries_) {
+    if (!entry.name.starts_with(path + ".")) continue;
+    std::vector<float> values(entry.shape.elements());
+    draw(entry, values.data());
+    entry.parameter.live.write(std::as_bytes(std::span(values)));
+  }
+  flat_.average.copy_from(flat_.values);
+  flat_.velocity.zero();
+  if (flat_.squares) flat_.squares.zero();
+}
+
 void ParameterGroup::register_in(State& state, const std::string& prefix) const {
   for (const Entry& entry : entries_) {
     state.add(prefix + "/live/" + entry.name, entry.parameter.live);
     state.add(prefix + "/average/" + entry.name, entry.parameter.average);
     state.add(prefix + "/velocity/" + entry.name, flat_.velocity.view(entry.offset, entry.shape));
+    if (flat_.squares)
+      state.add(prefix + "/squares/" + entry.name, flat_.squares.view(entry.offset, entry.shape));
   }
   for (const auto& [name, statistics] : statistics_) {
     state.add(text(prefix, "/live/", name, ".running_mean"), statistics.live.mean);
     state.add(text(prefix, "/live/", name, ".running_var"), statistics.live.variance);
+    if (!average_owns_statistics) continue;
+    state.add(text(prefix, "/average/", name, ".running_mean"), statistics.average.mean);
+    state.add(text(prefix, "/average/", name, ".running_var"), statistics.average.variance);
   }
 }
 
@@ -72,6 +94,7 @@ State ParameterGroup::averaged() const {
 }
 
 void ParameterGroup::share_statistics() const {
+  if (average_owns_statistics) return;
   for (const auto& [name, statistics] : statistics_) {
     statistics.average.mean.copy_from(statistics.live.mean);
     statistics.average.variance.copy_from(statistics.live.variance);

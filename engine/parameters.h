@@ -25,15 +25,24 @@ using Initializer = std::function<float(Random&)>;
 struct FlatParameters {
   Tensor values, gradients, velocity, average;
   int64_t decayed = 0;  // those with weight decay come first
+  Tensor squares{};     // Adam's second moments
 };
 
-struct Sgd {
+struct Update {
   Tensor lr, average_rate;  // one element each, on the device
-  float momentum, weight_decay;
+  float weight_decay;
 };
 
 // One step of SGD with Nesterov momentum, then of the moving average.
-void sgd_and_average(const FlatParameters& flat, const Sgd& sgd);
+void sgd_and_average(const FlatParameters& flat, const Update& update, float momentum);
+// The same with Adam. The caller folds the bias correction into the rate.
+void adam_and_average(const FlatParameters& flat, const Update& update, const Tensor& beta1,
+                      const Tensor& beta2);
+
+struct GroupOptions {
+  bool adam = false;
+  bool decay_all = false;  // otherwise batch norms and biases do not decay
+};
 
 class ParameterGroup {
  public:
@@ -42,15 +51,20 @@ class ParameterGroup {
   // Layers declare what they need. The references stay valid, and are filled in by `allocate`.
   const Parameter& add(const std::string& name, Shape shape, Initializer initializer);
   const PerWeights<RunningStatistics>& add_statistics(const std::string& name, int channels);
-  void allocate();
+  void allocate(const GroupOptions& options = {});
+  // Gives the parameters under `path` their first values again, and forgets all momentum and averaging.
+  void restart(const std::string& path) const;
 
-  // Registers what training changes. The average's running statistics are derived, so they are left out.
+  // The average's running statistics are a copy of the live ones, unless passes of its own move them.
+  bool average_owns_statistics = false;
+  // Registers what training changes.
   void register_in(State& state, const std::string& prefix) const;
   // The averaged parameters and their running statistics, under PyTorch's names.
   State averaged() const;
-  // Gives the average the running statistics of the live weights.
+  // Brings that copy up to date.
   void share_statistics() const;
 
+  Device& device() const { return device_; }
   const FlatParameters& flat() const { return flat_; }
   int64_t count() const;
 
@@ -62,6 +76,9 @@ class ParameterGroup {
     Parameter parameter;
     int64_t offset;
   };
+
+  bool decays(const std::string& name) const;
+  void draw(const Entry& entry, float* values) const;
 
   Device& device_;
   RandomKey key_;

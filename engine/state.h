@@ -25,6 +25,7 @@ class State {
   // Throws unless `arrays` has every tensor, with its type and shape.
   void restore(const Arrays& arrays) const;
 
+  const std::map<std::string, Tensor>& all() const { return tensors_; }
   Device& device() const { return device_; }
   const Tensor& operator[](const std::string& name) const { return tensors_.at(name); }
 

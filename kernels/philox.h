@@ -6,7 +6,7 @@
 #include <cmath>
 #include <string_view>
 
-#include "kernels/number.h"
+#include "kernels/ranks.h"
 
 namespace conmatch {
 
@@ -45,6 +45,7 @@ class Random {
     ++counter_[0];
     return word;
   }
+  HOST_DEVICE void skip(uint32_t draws) { counter_[0] += draws; }
   HOST_DEVICE int below(int count) { return static_cast<int>(uint64_t{bits()} * count >> 32); }
   // In [0, 1), on a grid of 2^-24.
   HOST_DEVICE float uniform() { return static_cast<float>(bits() >> 8) * 0x1p-24F; }
@@ -59,5 +60,27 @@ class Random {
   uint64_t seed_;
   PhiloxBlock counter_;
 };
+
+// Where a batch's random numbers come from. Rows are counted in the global batch.
+struct RowRandomness {
+  RandomKey key;
+  const int* step;
+  Ranks ranks;
+
+  HOST_DEVICE Random operator[](int64_t row) const { return Random(key, *step, ranks.place_of(row)); }
+};
+
+// Element i of a random permutation of 0 .. count - 1, without the others: the swap-or-not shuffle of Hoang,
+// Morris and Rogaway (CRYPTO 2012). Each round pairs all places off, and tosses one coin for each pair.
+HOST_DEVICE inline int shuffled(RandomKey key, uint32_t which, int i, int count) {
+  Random pivots(key, which, ~0U);
+  for (int round = 0; round < 48; ++round) {
+    const int pivot = pivots.below(count), partner = pivot >= i ? pivot - i : pivot - i + count;
+    Random coins(key, which, i > partner ? i : partner);
+    coins.skip(round);
+    if (coins.below(2) == 1) i = partner;
+  }
+  return i;
+}
 
 }  // namespace conmatch

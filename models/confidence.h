@@ -1,4 +1,4 @@
-// ConMatch's confidence estimator, in the variant that the paper finds best (top-k and batch norm):
+// ConMatch's confidence estimator. By default it is the variant that the paper finds best:
 //
 //   features / |features| -> 64 --+-- 128 -> 64 -> 32 -> 1
 //   top 5 of the softmax  -> 64 --'
@@ -8,39 +8,59 @@
 
 namespace conmatch {
 
+struct ConfidenceDesign {
+  enum Norm { kNone, kBeforeRelu, kAfterRelu } norm = kBeforeRelu;
+  int top_k = 5;         // 0 keeps all classes
+  bool sorted = false;   // the classes come in descending order, not in their places
+  bool narrows = true;   // otherwise the trunk stays 128 wide
+  bool features = true;  // otherwise it sees the classes alone
+  bool raw = false;      // features and logits as they are
+};
+
 class ConfidenceNet {
  public:
-  ConfidenceNet(const Scope& scope, int feature_width, int classes)
-      : features_(scope / "features", feature_width, 64),
-        classes_(scope / "classes", classes, 64),
-        trunk1_(scope / "trunk1", 128, 64),
-        trunk2_(scope / "trunk2", 64, 32),
-        out_(scope / "out", 32, 1) {}
+  ConfidenceNet(const Scope& scope, int feature_width, int classes, const ConfidenceDesign& d)
+      : design_(d),
+        k_(d.top_k > 0 ? std::min(d.top_k, classes) : classes),
+        classes_(scope / "classes", d.sorted ? k_ : classes, 64, d),
+        trunk1_(scope / "trunk1", d.features ? 128 : 64, d.narrows ? 64 : 128, d),
+        trunk2_(scope / "trunk2", d.narrows ? 64 : 128, d.narrows ? 32 : 128, d),
+        out_(scope / "out", d.narrows ? 32 : 128, 1) {
+    if (d.features) features_.emplace(scope / "features", feature_width, 64, d);
+  }
 
   // The logit of each row's confidence -> [N]. No gradient reaches the classifier.
   Tensor operator()(const Pass& pass, const Output& output) const {
-    const Tensor f = features_(pass, unit_rows(output.features, 1e-6F));
-    const Tensor p = classes_(pass, keep_top(softmax(detach(output.logits)), 5));
-    return reshape(out_(pass, trunk2_(pass, trunk1_(pass, join_columns(f, p)))), {f.rows()});
+    const Tensor f = detach(output.features), z = detach(output.logits);
+    const Tensor p = design_.raw ? z : softmax(z);
+    Tensor h = classes_(pass, design_.sorted ? sort_top(p, k_) : keep_top(p, k_));
+    if (features_) h = join_columns((*features_)(pass, design_.raw ? f : unit_rows(f, 1e-6F)), h);
+    return reshape(out_(pass, trunk2_(pass, trunk1_(pass, h))), {h.rows()});
   }
 
  private:
-  // Linear, batch norm, ReLU.
+  // Linear and ReLU, with a batch norm where the design has one.
   struct Hidden {
     Linear linear;
-    NormAct bn;
+    std::optional<NormAct> bn;
+    bool relu_first;
 
-    Hidden(const Scope& scope, int in, int out)
-        : linear(scope / "linear", in, out),
-          bn(scope / "bn", out, {.epsilon = 1e-5F, .slope = 0, .momentum = 0.1F}) {}
+    Hidden(const Scope& scope, int in, int out, const ConfidenceDesign& d)
+        : linear(scope / "linear", in, out), relu_first(d.norm != ConfidenceDesign::kBeforeRelu) {
+      if (d.norm != ConfidenceDesign::kNone)
+        bn.emplace(scope / "bn", out, NormAct::Options{1e-5F, relu_first ? 1.0F : 0.0F, 0.1F});
+    }
 
     Tensor operator()(const Pass& pass, const Tensor& x) const {
-      const Features h = with_sums(linear(pass, x));
-      return activate(h.values, bn(pass, h));
+      const Tensor h = relu_first ? maximum(0, linear(pass, x)) : linear(pass, x);
+      return bn ? activate(h, (*bn)(pass, with_sums(h))) : h;
     }
   };
 
-  Hidden features_, classes_, trunk1_, trunk2_;
+  ConfidenceDesign design_;
+  int k_;
+  std::optional<Hidden> features_;
+  Hidden classes_, trunk1_, trunk2_;
   Linear out_;
 };
 

@@ -1,8 +1,6 @@
 // Wide ResNet (Zagoruyko and Komodakis 2016, arXiv 1605.07146), wired and named as in TorchSSL:
 //
 //   conv1 -> block1 (16k channels) -> block2 (32k, stride 2) -> block3 (64k, stride 2) -> bn1 -> pool -> fc
-#include <regex>
-
 #include "models/network.h"
 
 namespace conmatch {
@@ -12,12 +10,12 @@ constexpr NormAct::Options kNormAct{.epsilon = 1e-3F, .slope = 0.1F};
 
 class Block {
  public:
-  Block(const Scope& scope, int in, int out, int stride)
+  Block(const Scope& scope, int in, int out, int stride, bool activates)
       : bn1_(scope / "bn1", in, kNormAct),
         bn2_(scope / "bn2", out, kNormAct),
         conv1_(scope / "conv1", in, out, 3, stride),
         conv2_(scope / "conv2", out, out, 3),
-        activates_(stride == 1) {
+        activates_(activates) {
     if (in != out) shortcut_.emplace(scope / "convShortcut", in, out, 1, stride);
   }
 
@@ -35,21 +33,22 @@ class Block {
   NormAct bn1_, bn2_;
   Conv conv1_, conv2_;
   std::optional<Conv> shortcut_;
-  // TorchSSL throws away what bn1 computes in the blocks that halve the map. Its weights rely on that.
+  // TorchSSL throws away what bn1 computes in the first block of a later group. Its weights rely on that.
   bool activates_;
 };
 
 class WideResNet final : public Network {
  public:
-  WideResNet(const Scope& scope, int depth, int k, int channels, int classes)
-      : width_(64 * k),
-        conv1_(scope / "conv1", channels, 16, 3),
+  // Each stride is that of a group's first block.
+  WideResNet(const Scope& scope, const std::vector<int>& strides, int blocks_each, int k, const Task& task)
+      : width_(8 * k << strides.size()),
+        conv1_(scope / "conv1", task.channels, 16, 3),
         bn1_(scope / "bn1", width_, kNormAct),
-        fc_(scope / "fc", width_, classes, normal(2.0 / (width_ + classes)), constant(0)) {
-    for (int group = 0, in = 16; group < 3; ++group) {
-      for (int i = 0, out = 16 * k << group; i < (depth - 4) / 6; ++i, in = out) {
+        fc_(scope / "fc", width_, task.classes, normal(2.0 / (width_ + task.classes)), constant(0)) {
+    for (int group = 0, in = 16; group < std::ssize(strides); ++group) {
+      for (int i = 0, out = 16 * k << group; i < blocks_each; ++i, in = out) {
         blocks_.emplace_back(scope / text("block", group + 1, ".layer.", i), in, out,
-                             group > 0 && i == 0 ? 2 : 1);
+                             i == 0 ? strides[group] : 1, group == 0 || i > 0);
       }
     }
   }
@@ -75,16 +74,17 @@ class WideResNet final : public Network {
 
 }  // namespace
 
-std::unique_ptr<Network> make_wide_resnet(const std::string& name, const Scope& scope, int channels,
-                                          int classes) {
-  std::smatch parts;
-  if (name.size() > 16 || !std::regex_match(name, parts, std::regex(R"(wrn-(\d{1,6})-(\d{1,6}))")))
-    return nullptr;
-  const int depth = std::stoi(parts[1]), k = std::stoi(parts[2]);
+std::unique_ptr<Network> make_wide_resnet(const std::string& name, const Scope& scope, const Task& task) {
+  const int depth = std::stoi(name.substr(name.find('-') + 1)),
+            k = std::stoi(name.substr(name.rfind('-') + 1));
   require<UsageError>(depth >= 10 && depth <= 100 && depth % 6 == 4 && k >= 1 && k <= 20,
                       "there is no model '", name,
                       "': in wrn-D-K, D is one of 10, 16, 22, 28, ... 100, and K is 1 to 20");
-  return std::make_unique<WideResNet>(scope, depth, k, channels, classes);
+  return std::make_unique<WideResNet>(scope, std::vector{1, 2, 2}, (depth - 4) / 6, k, task);
+}
+
+std::unique_ptr<Network> make_wrn_37_2(const std::string&, const Scope& scope, const Task& task) {
+  return std::make_unique<WideResNet>(scope, std::vector{2, 2, 2, 2}, 4, 2, task);
 }
 
 }  // namespace conmatch

@@ -1,6 +1,7 @@
 #include "ssl/evaluation.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace conmatch {
 
@@ -16,7 +17,8 @@ Evaluation evaluate(const Network& network, const Method* method, const Augmente
 
   int classes = 0;
   std::vector<int> guesses(count);
-  std::vector<float> probabilities(count), confidences;
+  std::vector<float> probabilities(count), losses(count), confidences;
+  const Tensor truth = Tensor::from_host(images.device(), {count}, labels);
   for (int done = 0; done < count; done += shape[0]) {
     const int first =
         std::min(done, count - shape[0]);  // the last batch overlaps, so that all have one shape
@@ -29,6 +31,8 @@ Evaluation evaluate(const Network& network, const Method* method, const Augmente
     }
     std::ranges::copy(top.index.read<int>(), guesses.begin() + first);
     std::ranges::copy(top.value.read(), probabilities.begin() + first);
+    std::ranges::copy(cross_entropy(truth.view(first, {shape[0]}), output.logits).read(),
+                      losses.begin() + first);
     classes = output.logits.cols();
   }
   require(std::ranges::all_of(probabilities, [](float p) { return std::isfinite(p); }),
@@ -43,7 +47,8 @@ Evaluation evaluate(const Network& network, const Method* method, const Augmente
   Evaluation result{100.0 * static_cast<double>(std::ranges::count(right, true)) / count,
                     {},
                     area_under_roc(probabilities, right),
-                    area_under_roc(confidences, right)};
+                    area_under_roc(confidences, right),
+                    std::accumulate(losses.begin(), losses.end(), 0.0) / count};
   for (int c = 0; c < classes; ++c) {
     result.per_class.push_back(sizes[c] > 0 ? std::optional(100.0 * hits[c] / sizes[c]) : std::nullopt);
   }

@@ -10,6 +10,7 @@ struct Evaluation {
   std::vector<std::optional<double>> per_class;  // empty for a class without test images
   // How well a score tells right predictions from wrong ones: the greatest probability, and the method's own.
   std::optional<double> softmax_auc, confidence_auc;
+  double loss;  // the mean cross-entropy
 };
 
 // `images` are uint8, on the device. `method` may be null.

@@ -1,63 +1,102 @@
 #include "ssl/learner.h"
 
+#include "engine/collectives.h"
+
 namespace conmatch {
-namespace {
 
-constexpr int kMostSteps = 1 << 30, kLargestBatch = 1 << 14, kLargestMu = 64;
-
-std::vector<int> labeled_images(const Dataset& data, Settings& settings) {
-  const int labels = settings.integer("labels", 0);
-  return choose_labeled(data, labels, settings.integer("fold", 0));
-}
-
-}  // namespace
+constexpr int kMostSteps = 1 << 30;
 
 Learner::Learner(Device& device, const Dataset& data, DType precision, Settings& settings)
-    : model_name_(settings.word("model", "wrn-28-2")),
-      labeled_(labeled_images(data, settings)),
-      test_labels_(data.test.labels),
+    : batches_(Batches::of(device, data, settings)),
+      model_name_(settings.word("model", "wrn-28-2")),
+      whitening_(
+          settings.choice("whitening", family_of(model_name_).whitening, {"channels", "image", "zca"})),
       steps_(settings.integer("steps", 1 << 20, 1, kMostSteps)),
-      batch_(settings.integer("batch", 64, 1, kLargestBatch)),
-      mu_(settings.integer("mu", 7, 0, kLargestMu)),
-      warmup_(settings.integer("warmup", 0, 0, steps_ - 1)),
       key_{static_cast<uint64_t>(settings.integer("seed", 0))},
-      momentum_(static_cast<float>(settings.real("momentum", 0.9, 0, 1))),
-      weight_decay_(static_cast<float>(settings.real("weight_decay", 5e-4))),
-      average_rate_(Schedule::averaging(1 - settings.real("ema_decay", 0.999, 0, 1), steps_)),
-      bn_momentum_(Schedule::averaging(settings.real("bn_momentum", 0.001, 0, 1), steps_)),
-      augmenter_{data.normalization(), precision, settings.flag("flip", true)},
-      train_images_(upload_images(device, data.train)),
+      optimizer_(settings, steps_),
+      bn_momentum_(settings.real("bn_momentum", 0.001, 0, 1)),
+      augmenter_{data.normalization(), precision, settings.flag("flip", true),
+                 settings.integer("shift", family_of(model_name_).shift, 0, kWeakPad),
+                 make_whitening(whitening_, device, data.train)},
       test_images_(upload_images(device, data.test)),
-      labeled_pool_(train_images_, labeled_, data.train.labels),
-      unlabeled_pool_(train_images_),
+      test_labels_(data.test.labels),
       state_(device),
       counter_(state_.declare("step", {1}, 0)),
-      meter_(state_) {
-  const int classes = static_cast<int>(data.classes.size());
-  Setup setup{settings, state_, groups_, key_ / "weights", steps_, classes, 0, data.train.size()};
-  network_ = make_network(model_name_, setup.add_group(kNetwork, settings.real("lr", 0.03)),
-                          data.train.channels, classes);
-  setup.feature_width = network_->feature_width();
-  method_ = make_method(setup);
-  stages_ = method_->stages(steps_);
-  for (auto& [name, group] : groups_) {
-    group.parameters.allocate();
+      meter_(state_),
+      setup_{
+          settings,
+          state_,
+          key_ / "weights",
+          {data.train.height, data.train.width, data.train.channels, static_cast<int>(data.classes.size())},
+          steps_,
+          data.train.size(),
+          batches_.labeled_rows,
+          batches_.unlabeled_rows,
+          ceil_div(batches_.unlabeled.size(), std::max(batches_.unlabeled_rows, 1)),
+          std::vector<float>(data.classes.size())} {
+  std::vector<int> labels;
+  for (const int i : labeled())
+    setup_.prior[labels.emplace_back(data.train.labels[i])] += 1 / static_cast<float>(labeled().size());
+  setup_.labeled_loss = [this, labels] {
+    const Tensor index = Tensor::from_host(state_.device(), {static_cast<int>(labels.size())}, labeled());
+    return score(take(batches_.images, index), labels).loss;
+  };
+  setup_.network =
+      make_network(model_name_, setup_.add_group(kNetwork, settings.real("lr", 0.03)), setup_.task);
+  method_ = make_method(setup_);
+  stages_ = method_->stages();
+  if (setup_.prelude) stages_.insert(stages_.begin(), *setup_.prelude);
+
+  if (augmenter_.whitening) augmenter_.whitening->register_in(state_);
+  for (auto& [name, group] : setup_.groups) {
+    group.parameters.allocate(optimizer_.options());
     group.parameters.register_in(state_, name);
   }
+}
+
+Learner::Clock Learner::clock_of(const Stage& stage) const {
+  const bool is_prelude = setup_.prelude && stage.name == setup_.prelude->name;
+  return is_prelude ? Clock{0, stage.steps} : Clock{steps_ - setup_.steps, setup_.steps};
+}
+
+double Learner::lr_at(const Stage& stage, int step) const {
+  const Clock clock = clock_of(stage);
+  return optimizer_.rate(stage.lr.value_or(groups().at(kNetwork).lr), clock.steps).from(clock.origin)(step);
+}
+
+Step Learner::draw(const Stage& stage) const {
+  const auto from = [&](const Pool& pool, int rows, const char* name) {
+    return rows > 0 ? pool.draw(rows / ranks_of(state_.device()).count, key_ / name, counter_) : Batch();
+  };
+  const Clock clock = clock_of(stage);
+  return {.network = *setup_.network,
+          .augmenter = augmenter_,
+          .key = key_,
+          .counter = counter_,
+          .labeled = from(batches_.labeled, batches_.labeled_rows, "labeled"),
+          .unlabeled =
+              from(batches_.unlabeled, stage.unlabeled_rows.value_or(batches_.unlabeled_rows), "unlabeled"),
+          .frozen = stage.frozen,
+          .bn_momentum = Schedule::averaging(bn_momentum_, clock.steps),
+          .origin = clock.origin};
+}
+
+void Learner::prepare() {
+  const int done = steps_done();
+  if (done == 0) {
+    if (augmenter_.whitening) augmenter_.whitening->fit(batches_.images);
+    const Step s = draw(stages_.back());
+    setup_.network->initialize(s.aside("first").without_gradient(),
+                               [&] { return s.images({s.unlabeled.images ? kWeak : kLabeled}); });
+  }
+  if (done == steps_ - setup_.steps && setup_.begin) setup_.begin();
 }
 
 void Learner::step(const Stage& stage) {
   Backend& backend = state_.device().backend();
   auto phase = backend.phase("draw");
   const auto begin = [&](const char* name) { phase.reset(), phase = backend.phase(name); };
-  Step s{.network = *network_,
-         .augmenter = augmenter_,
-         .key = key_,
-         .counter = counter_,
-         .labeled = labeled_pool_.draw(batch_, key_ / "labeled", counter_),
-         .unlabeled = mu_ > 0 ? unlabeled_pool_.draw(batch_ * mu_, key_ / "unlabeled", counter_) : Batch(),
-         .trained = stage.trains,
-         .bn_momentum = bn_momentum_};
+  Step s = draw(stage);
 
   begin("forward");
   const Tensor& weights = parameters().flat().values;
@@ -65,27 +104,25 @@ void Learner::step(const Stage& stage) {
   const Tensor loss = s.log("loss", stage.loss(s));
 
   begin("backward");
-  for (const std::string& name : stage.trains) groups_.at(name).parameters.flat().gradients.zero();
+  for (const auto& [name, group] : groups()) {
+    if (!stage.frozen.contains(name)) group.parameters.flat().gradients.zero();
+  }
   backward(loss);
   held.reset();
 
   begin("update");
-  const Tensor average_rate = s[average_rate_];
-  for (const std::string& name : stage.trains) {
-    const Group& group = groups_.at(name);
-    sgd_and_average(group.parameters.flat(), {s[lr_schedule(group)], average_rate, momentum_, weight_decay_});
-  }
-
+  optimizer_.update(s, stage, groups(), clock_of(stage).steps);
+  if (setup_.after_update) setup_.after_update(s);
   meter_.add(s.metrics);
   increment(counter_);
-  images_per_step_ = s.images_seen;
+  images_per_step_ = s.images_seen * ranks_of(state_.device()).count;
 }
 
 // As in TorchSSL, the averaged weights are scored with the live network's running statistics. Estimating
 // them anew on weak views is no better on digits and worse on photographs (docs/results.md).
-Evaluation Learner::evaluate() {
-  for (const auto& [name, group] : groups_) group.parameters.share_statistics();
-  return conmatch::evaluate(*network_, method_.get(), augmenter_, test_images_, test_labels_);
+Evaluation Learner::score(const Tensor& images, const std::vector<int>& labels) {
+  for (const auto& [name, group] : groups()) group.parameters.share_statistics();
+  return conmatch::evaluate(*setup_.network, method_.get(), augmenter_, images, labels);
 }
 
 }  // namespace conmatch

@@ -12,72 +12,129 @@ struct Group {
   double lr;
 };
 
-// What a method is built from. Settings that it asks for exist; state that it declares is checkpointed.
-struct Setup {
-  Settings& settings;
-  State& state;
-  std::map<std::string, Group>& groups;
-  RandomKey key;
-  int steps, classes, feature_width, unlabeled_images;
-
-  Scope add_group(const std::string& name, double lr) const {
-    return {groups.emplace(name, Group{{state.device(), key / name}, lr}).first->second.parameters};
-  }
-};
-
 // A stretch of the run with one loss, and so with one captured graph.
 struct Stage {
   std::string name;
   int steps;
   std::function<Tensor(Step&)> loss;
-  std::set<std::string> trains{kNetwork};
+  std::set<std::string> frozen{};
+  // In place of the run's own.
+  std::optional<double> lr{}, weight_decay{};
+  std::optional<int> unlabeled_rows{};
 };
 
-class Method {
+// What a method is built from. Settings that it asks for exist; state that it declares is checkpointed.
+struct Setup {
+  Settings& settings;
+  State& state;
+  RandomKey key;
+  Task task;
+  int steps;                         // of the method's stages
+  int images;                        // in the training set
+  int labeled_rows, unlabeled_rows;  // of a step, on all ranks
+  int epoch_steps;                   // of one pass over the unlabeled images
+  std::vector<float> prior;          // the labeled images' class frequencies
+  std::function<double()>
+      labeled_loss{};  // their mean cross-entropy under the averaged weights; not in a step
+
+  std::map<std::string, Group> groups{};
+  std::unique_ptr<Network> network{};
+
+  // What a method may ask for beside its stages. A prelude comes first, and all schedules start again after
+  // it.
+  std::optional<Stage> prelude{};
+  std::function<void()> begin{};              // once, before the first step of the stages
+  std::function<void(Step&)> after_update{};  // part of each step
+
+  Scope add_group(const std::string& name, double lr) {
+    return {groups.emplace(name, Group{{state.device(), key / name}, lr}).first->second.parameters};
+  }
+  Scope heads() { return add_group(kHeads, groups.at(kNetwork).lr); }
+  void add_prelude(const Stage& stage) { prelude = stage, steps -= stage.steps; }
+};
+
+// A term of the loss. It is logged as loss_NAME, and then weighted by the setting lambda_NAME and its ramp.
+class Term {
  public:
+  Term(Setup& setup, const std::string& name, double weight = 1, std::optional<Schedule> ramp = {})
+      : name_("loss_" + name), weight_(setup.settings.real("lambda_" + name, weight)), ramp_(ramp) {}
+
+  Tensor operator()(Step& s, const Tensor& value) const {
+    const Tensor weighted = weight_ * s.log(name_, value);
+    return ramp_ ? s[*ramp_] * weighted : weighted;
+  }
+
+ private:
+  std::string name_;
+  double weight_;
+  std::optional<Schedule> ramp_;
+};
+
+// L_sup as most methods have it.
+inline Tensor labeled_loss(const Step& s, const Tensor& z_x) {
+  return mean(cross_entropy(s.labeled.labels, z_x));
+}
+
+struct Method {
+  Setup& setup;
+  Term sup{setup, "sup"};
+
+  explicit Method(Setup& setup) : setup(setup) {}
   virtual ~Method() = default;
   virtual Tensor loss(Step& s) = 0;
-  virtual std::vector<Stage> stages(int steps) {
-    return {{"training", steps, std::bind_front(&Method::loss, this)}};
+  virtual std::vector<Stage> stages() {
+    return {{"training", setup.steps, std::bind_front(&Method::loss, this)}};
   }
   // A score for how likely each row's prediction is to be right, if the method learns one.
   virtual Tensor confidence(const Pass&, const Output&) const { return {}; }
 };
 
-// L_sup, which every method has.
-inline Tensor supervised_loss(Step& s, const Output& labeled) {
-  return s.log("loss_sup", mean(cross_entropy(s.labeled.labels, labeled.logits)));
-}
-
-// The two halves of a method in which a weak view teaches a strong one. ConMatch builds on any of these.
-class Base {
- public:
+// The parts of a method in which a weak view teaches a strong one. ConMatch builds on any of these.
+struct Base {
   struct Targets {
-    Tensor q, weight;
+    Tensor q;  // classes or distributions
+    Value weight = 1;
   };
 
+  Setup& setup;
+
+  explicit Base(Setup& setup) : setup(setup) {}
   virtual ~Base() = default;
+  // What it needs in the joint pass, beside the labeled, the weak and the strong views.
+  virtual Views extra_views() const { return {}; }
+  virtual Tensor supervised(Step& s, const Tensor& z_x) const { return labeled_loss(s, z_x); }
   // Called once a step, so it may update state.
-  virtual Targets targets(Step& s, const Output& weak) = 0;
-  // Called once for each strong view.
-  virtual Tensor loss(const Targets& targets, const Output& strong) const {
-    return mean(cross_entropy(targets.q, strong.logits), targets.weight);
-  }
+  virtual Targets targets(Step& s, const Joint& out) = 0;
+  // Its further terms, weighted, if it has any.
+  virtual Tensor extras(Step&, const Targets&, const Joint&, const Views& /*strong*/) { return {}; }
+
+  // The joint pass, and its three kinds of term. L_u is summed over the strong views.
+  struct Losses {
+    Tensor sup, u, extras;
+  };
+  Joint forward(Step& s, const Views& strong) const;
+  Losses losses(Step& s, const Joint& out, const Views& strong);
 };
+
+// The sum of term(view) over the views.
+Tensor sum_over(const Views& views, const std::function<Tensor(View)>& term);
 
 using MethodFactory = std::unique_ptr<Method>(Setup&);
 using BaseFactory = std::unique_ptr<Base>(Setup&);
 
-// An entry has one factory or the other.
+// A base without a method of its own is trained as FixMatch is.
 struct MethodEntry {
   const char* name;
   const char* description;
   MethodFactory* make;
-  BaseFactory* make_base;
+  BaseFactory* make_base = nullptr;
+  int mu = 7;
+  bool needs_epochs = false;
 };
 
 std::span<const MethodEntry> methods();
 // As the settings `method` and `base` say.
+const MethodEntry& chosen_method(Settings& settings);
 std::unique_ptr<Method> make_method(Setup& setup);
 std::unique_ptr<Base> make_base(Setup& setup);
 

@@ -7,24 +7,33 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kFormat = 1;
+// A model with whitening has format 2, so that a version that would ignore the whitening refuses it.
+constexpr int kFormat = 2;
 
 // The side of square images; otherwise height and width.
 json size_of_images(const ImageSet& set) {
   return set.height == set.width ? json(set.height) : json{set.height, set.width};
 }
 
+State state_of(const ParameterGroup& parameters, const Augmenter& augmenter) {
+  State state = parameters.averaged();
+  if (augmenter.whitening) augmenter.whitening->register_in(state);
+  return state;
+}
+
 }  // namespace
 
 void write_model(const Path& path, const Learner& learner, const Dataset& data) {
-  const json description{{"format", kFormat},
-                         {"model", learner.model_name()},
-                         {"classes", data.classes},
-                         {"size", size_of_images(data.train)},
-                         {"channels", data.train.channels},
-                         {"mean", learner.normalization().mean},
-                         {"std", learner.normalization().deviation}};
-  Safetensors file{learner.parameters().averaged().save(),
+  const Augmenter& augmenter = learner.augmenter();
+  json description{{"format", augmenter.whitening ? kFormat : 1},
+                   {"model", learner.model_name()},
+                   {"classes", data.classes},
+                   {"size", size_of_images(data.train)},
+                   {"channels", data.train.channels},
+                   {"mean", augmenter.normalization.mean},
+                   {"std", augmenter.normalization.deviation}};
+  if (augmenter.whitening) description["whitening"] = learner.whitening();
+  Safetensors file{state_of(learner.parameters(), augmenter).save(),
                    {{"conmatch", description.dump(-1, ' ', false, json::error_handler_t::replace)}}};
 
   // PyTorch's batch norm counts its updates, and a strict load wants the count.
@@ -57,9 +66,11 @@ Evaluation evaluate_model(const Path& path, Device& device, DType precision, con
             description.at("classes").size(), " classes, and the data has ", data.classes.size());
     augmenter.normalization = {description.at("mean"), description.at("std")};
     network =
-        make_network(description.at("model"), {parameters}, channels, static_cast<int>(data.classes.size()));
+        make_network(description.at("model"), {parameters},
+                     {data.test.height, data.test.width, channels, static_cast<int>(data.classes.size())});
+    augmenter.whitening = make_whitening(description.value("whitening", "channels"), device, data.test);
     parameters.allocate();
-    parameters.averaged().restore(file.arrays);
+    state_of(parameters, augmenter).restore(file.arrays);
   } catch (const std::exception& error) {
     fail("cannot use ", path.string(), ": ", error.what());
   }

@@ -4,17 +4,38 @@
 
 namespace conmatch {
 
-MethodFactory make_conmatch_p, make_conmatch_np, make_supervised;
-BaseFactory make_fixmatch, make_flexmatch;
+MethodFactory make_conmatch_p, make_conmatch_np, make_supervised, make_pseudo_label, make_gamma, make_pi,
+    make_temporal_ensembling, make_mean_teacher, make_vat, make_mean_teacher_vat, make_ict, make_mixmatch,
+    make_remixmatch;
+BaseFactory make_remixmatch_base, make_uda, make_fixmatch, make_flexmatch, make_dash, make_comatch,
+    make_selfmatch, make_less, make_freematch, make_softmatch;
 
 std::span<const MethodEntry> methods() {
   static constexpr MethodEntry kMethods[] = {
-      {"conmatch-p", "ConMatch with a learned confidence (Kim et al. 2022)", make_conmatch_p, nullptr},
-      {"conmatch-np", "ConMatch with confidence from similarity to the weak view", make_conmatch_np, nullptr},
-      {"flexmatch", "FixMatch with a threshold for each class (Zhang et al. 2021)", nullptr, make_flexmatch},
-      {"fixmatch", "Confident guesses on a weak view label a strong one (Sohn et al. 2020)", nullptr,
-       make_fixmatch},
-      {"supervised", "The labeled images alone: the baseline", make_supervised, nullptr},
+      {"conmatch-p", "ConMatch: two strong views teach each other, with a learned confidence",
+       make_conmatch_p},
+      {"conmatch-np", "ConMatch with confidence from similarity to the weak view", make_conmatch_np},
+      {"supervised", "The labeled images alone: the baseline", make_supervised},
+      {"pseudo-label", "Confident guesses are labels", make_pseudo_label, nullptr, 1},
+      {"gamma", "The clean image teaches a noisy one", make_gamma, nullptr, 1},
+      {"pi", "Two noisy passes should agree", make_pi, nullptr, 1},
+      {"temporal-ensembling", "Earlier epochs teach this one", make_temporal_ensembling, nullptr, 1, true},
+      {"mean-teacher", "The averaged weights teach the live ones", make_mean_teacher, nullptr, 1},
+      {"vat", "The worst small change should not matter", make_vat, nullptr, 1},
+      {"mean-teacher-vat", "Mean Teacher that also resists that change", make_mean_teacher_vat, nullptr, 1},
+      {"ict", "Mixed images should give the teacher's mixed guesses", make_ict, nullptr, 1},
+      {"mixmatch", "MixUp of labels and sharpened guesses", make_mixmatch, nullptr, 1},
+      {"remixmatch", "MixMatch with aligned guesses and strong views", make_remixmatch, make_remixmatch_base,
+       1},
+      {"uda", "Sharpened guesses on a weak view teach a strong one", nullptr, make_uda},
+      {"fixmatch", "Confident guesses on a weak view label a strong one", nullptr, make_fixmatch},
+      {"flexmatch", "FixMatch with a threshold for each class", nullptr, make_flexmatch},
+      {"dash", "FixMatch with a falling threshold on the loss", nullptr, make_dash},
+      {"comatch", "FixMatch with a contrastive graph of embeddings", nullptr, make_comatch},
+      {"selfmatch", "SimCLR, then FixMatch", nullptr, make_selfmatch},
+      {"less", "FixMatch whose unsure images learn from clusters", nullptr, make_less},
+      {"freematch", "FixMatch with thresholds that follow the model", nullptr, make_freematch},
+      {"softmatch", "FixMatch with a Gaussian weight for a threshold", nullptr, make_softmatch},
   };
   return kMethods;
 }
@@ -22,20 +43,17 @@ std::span<const MethodEntry> methods() {
 namespace {
 
 // A base as a method in its own right.
-class WeakToStrong final : public Method {
- public:
-  WeakToStrong(Setup& setup, BaseFactory* make)
-      : base_(make(setup)), lambda_u_(setup.settings.real("lambda_u", 1)) {}
+struct WeakToStrong final : Method {
+  std::unique_ptr<Base> base;
+  Term u{setup, "u"};
+
+  WeakToStrong(Setup& setup, BaseFactory* make) : Method(setup), base(make(setup)) {}
 
   Tensor loss(Step& s) override {
-    const Joint out = s.forward({kLabeled, kWeak, kStrong});
-    const Tensor l_sup = supervised_loss(s, out[kLabeled]);
-    return l_sup + lambda_u_ * s.log("loss_u", base_->loss(base_->targets(s, out[kWeak]), out[kStrong]));
+    const Base::Losses l = base->losses(s, base->forward(s, {kStrong}), {kStrong});
+    const Tensor l_sup = sup(s, l.sup), both = l_sup + u(s, l.u);
+    return l.extras ? both + l.extras : both;
   }
-
- private:
-  std::unique_ptr<Base> base_;
-  double lambda_u_;
 };
 
 const MethodEntry& choose(Settings& settings, const std::string& key, const std::string& fallback,
@@ -44,14 +62,22 @@ const MethodEntry& choose(Settings& settings, const std::string& key, const std:
   for (const MethodEntry& entry : methods()) {
     if (!bases_only || entry.make_base != nullptr) names.emplace_back(entry.name);
   }
-  const std::string name = settings.choice(key, fallback, names);
-  return *std::ranges::find_if(methods(), [&](const MethodEntry& entry) { return entry.name == name; });
+  const auto entry = std::ranges::find(methods(), settings.word(key, fallback), &MethodEntry::name);
+  require<UsageError>(!bases_only || entry == methods().end() || entry->make_base != nullptr,
+                      settings.word(key, fallback), " cannot be a base, for it has no weak view that teaches",
+                      " a strong one; the choices are ", joined(names));
+  settings.choice(key, fallback, names);
+  return *entry;
 }
 
 }  // namespace
 
+const MethodEntry& chosen_method(Settings& settings) {
+  return choose(settings, "method", "conmatch-p", false);
+}
+
 std::unique_ptr<Method> make_method(Setup& setup) {
-  const MethodEntry& entry = choose(setup.settings, "method", "conmatch-p", false);
+  const MethodEntry& entry = chosen_method(setup.settings);
   return entry.make != nullptr ? entry.make(setup) : std::make_unique<WeakToStrong>(setup, entry.make_base);
 }
 

@@ -18,7 +18,8 @@ constexpr const char *kConfig = "config.toml", *kMetrics = "metrics.jsonl", *kSu
 constexpr const char *kCheckpoint = "checkpoint.safetensors", *kPrevious = "checkpoint.previous.safetensors";
 
 // These leave the weights as they are, so they may change when a run continues.
-const std::set<std::string> kFreeSettings{"data", "device", "log_every", "eval_every", "save_every"};
+const std::set<std::string> kFreeSettings{"data",      "unlabeled",  "device",
+                                          "log_every", "eval_every", "save_every"};
 
 // Six digits are all that a mean of floats has.
 double rounded(double value) { return std::stod(text(value)); }

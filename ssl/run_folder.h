@@ -6,11 +6,10 @@
 
 namespace conmatch {
 
-using Config = std::map<std::string, Table>;  // config.toml: settings in "", then "plans" and "record"
-
 class RunFolder final : public Observer {
  public:
-  // The configuration of the run in `folder`; empty if a new run can start there.
+  // The config.toml of the run in `folder`: settings in "", then "plans" and "record". Empty if a new run can
+  // start there.
   static Config stored_config(const Path& folder);
 
   // Continues the run in `folder`, if there is one, from its last checkpoint. Throws if the settings or the

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -21,12 +22,20 @@ std::string shortest(Number value) {
   return {digits, std::to_chars(std::begin(digits), std::end(digits), value).ptr};
 }
 
-std::string value_text(const toml::node& node, const Path& path, std::string_view key) {
+std::string value_text(const toml::node& node, const std::string& name, std::string_view key) {
   if (const auto* value = node.as_string()) return value->get();
   if (const auto* value = node.as_integer()) return shortest(value->get());
   if (const auto* value = node.as_floating_point()) return shortest(value->get());
-  require(node.is_boolean(), path.string(), ": '", key, "' must be a string, a number, true or false");
+  require(node.is_boolean(), name, ": '", key, "' must be a string, a number, true or false");
   return node.as_boolean()->get() ? "true" : "false";
+}
+
+void flatten(const toml::table& from, const std::string& prefix, const std::string& name, Table& to) {
+  for (const auto& [key, node] : from) {
+    const std::string path = prefix + std::string(key);
+    node.is_table() ? flatten(*node.as_table(), path + ".", name, to)
+                    : void(to[path] = value_text(node, name, path));
+  }
 }
 
 std::string toml_string(const std::string& value) {
@@ -51,23 +60,36 @@ size_t edit_distance(const std::string& a, const std::string& b) {
 
 }  // namespace
 
-std::map<std::string, Table> read_toml(const Path& path) {
-  require(!is_regular_file(path) || file_size(path) <= kLongestToml, path.string(),
-          " is over 1 MiB, the limit for settings");
+Config parse_toml(std::string_view source, const std::string& name) {
   try {
-    std::map<std::string, Table> tables{{"", {}}};
-    for (const auto& [key, node] : toml::parse(read_file(path))) {
+    Config tables{{"", {}}};
+    for (const auto& [key, node] : toml::parse(source)) {
       if (const toml::table* inner = node.as_table()) {
-        Table& table = tables[std::string(key)];
-        for (const auto& [name, value] : *inner) table[std::string(name)] = value_text(value, path, name);
+        flatten(*inner, "", name, tables[std::string(key)]);
       } else {
-        tables[""][std::string(key)] = value_text(node, path, key);
+        tables[""][std::string(key)] = value_text(node, name, key);
       }
     }
     return tables;
   } catch (const toml::parse_error& error) {
-    fail(path.string(), ", line ", error.source().begin.line, ": ", error.description());
+    fail(name, ", line ", error.source().begin.line, ": ", error.description());
   }
+}
+
+Config read_toml(const Path& path) {
+  require(!is_regular_file(path) || file_size(path) <= kLongestToml, path.string(),
+          " is over 1 MiB, the limit for settings");
+  return parse_toml(read_file(path), path.string());
+}
+
+std::string joined(const std::vector<std::string>& words) {
+  std::string all;
+  for (const std::string& word : words) all += (all.empty() ? "" : ", ") + word;
+  return all;
+}
+
+std::string nearest(const std::string& word, const std::vector<std::string>& known) {
+  return *std::ranges::min_element(known, {}, std::bind_front(edit_distance, word));
 }
 
 std::string toml_table(const char* name, const Table& table) {
@@ -118,10 +140,9 @@ std::string Settings::word(const std::string& key, const std::string& fallback) 
 
 std::string Settings::choice(const std::string& key, const std::string& fallback,
                              const std::vector<std::string>& choices) {
-  std::string value = word(key, fallback), all;
-  for (const std::string& each : choices) all += (all.empty() ? "" : ", ") + each;
+  std::string value = word(key, fallback);
   require<UsageError>(std::ranges::count(choices, value) > 0, "unknown ", key, " '", value,
-                      "'; the choices are ", all);
+                      "'; the choices are ", joined(choices));
   return value;
 }
 
@@ -131,13 +152,12 @@ void Settings::put_in_force(const std::string& key, const std::string& value, bo
 }
 
 void Settings::reject_unknown() const {
-  const Table known = in_force();
-  for (const auto& given : given_) {
-    if (known.contains(given.first)) continue;
-    const auto nearest = std::ranges::min_element(
-        known, {}, [&](const auto& entry) { return edit_distance(given.first, entry.first); });
-    fail<UsageError>("unknown setting '", given.first, "' for this method; the nearest that it has is '",
-                     nearest->first, "'");
+  std::vector<std::string> known;
+  for (const auto& [key, value] : in_force()) known.push_back(key);
+  for (const auto& [key, value] : given_) {
+    if (std::ranges::count(known, key) > 0) continue;
+    fail<UsageError>("unknown setting '", key, "' for this method; the nearest that it has is '",
+                     nearest(key, known), "', and all are: ", joined(known));
   }
 }
 

@@ -12,10 +12,18 @@ namespace conmatch {
 
 using Table = std::map<std::string, std::string>;
 
-// A TOML file with its values as text. Top-level keys are in the table "".
-std::map<std::string, Table> read_toml(const Path& path);
+// TOML with its values as text. Top-level keys are in the table "", and a table's dotted keys keep their
+// dots.
+using Config = std::map<std::string, Table>;
+Config parse_toml(std::string_view source, const std::string& name);
+Config read_toml(const Path& path);
 // A table of strings under its heading; nothing if it is empty.
 std::string toml_table(const char* name, const Table& table);
+
+// With commas between them.
+std::string joined(const std::vector<std::string>& words);
+// The word that is fewest edits away.
+std::string nearest(const std::string& word, const std::vector<std::string>& known);
 
 class Settings {
  public:
@@ -29,7 +37,7 @@ class Settings {
   std::string choice(const std::string& key, const std::string& fallback,
                      const std::vector<std::string>& choices);
 
-  // Throws for a key that was given and never asked for, naming the nearest that was.
+  // Throws for a key that was given and never asked for, naming the nearest and all that were.
   void reject_unknown() const;
 
   // In the form that `read_toml` gives them.

@@ -11,40 +11,60 @@ size_t Joint::place_of(View view) const {
 }
 
 Pass Step::pass(const std::string& group) const {
-  const bool learns = trained.contains(group);
-  return {Weights::kLive, learns ? Pass::kUpdate : Pass::kBatch, learns, counter, bn_momentum};
+  const bool learns = !frozen.contains(group);
+  return {Weights::kLive, learns ? Pass::kUpdate : Pass::kBatch, learns, counter, bn_momentum.from(origin),
+          key / "noise"};
+}
+
+Pass Step::aside(const std::string& name) const {
+  Pass other = pass();
+  other.statistics = Pass::kBatch, other.noise = key / "noise" / name;
+  return other;
+}
+
+Pass Step::teacher() const {
+  Pass other = aside("teacher").without_gradient();
+  other.weights = Weights::kAverage;
+  return other;
 }
 
 const Tensor& Step::source_of(View view) const {
-  require<UsageError>(view.labeled || unlabeled.images,
-                      "this method needs unlabeled images: mu must be at least 1");
-  return view.labeled ? labeled.images : unlabeled.images;
+  const Tensor& source = view.labeled ? labeled.images : unlabeled.images;
+  require<UsageError>(static_cast<bool>(source), "this method needs ",
+                      view.labeled ? "labeled images: batch" : "unlabeled images: mu", " must be at least 1");
+  return source;
 }
 
-Tensor Step::images(const std::vector<View>& views) const {
+Tensor Step::images(const Views& views, std::optional<DType> type) const {
   const auto phase = counter.backend().phase("augment");
-  Shape shape = labeled.images.shape();
+  Shape shape = source_of(views.at(0)).shape();
   shape[0] = 0;
-  for (const View view : views) shape[0] += source_of(view).shape()[0];
-  Tensor all = counter.empty(shape, augmenter.type);
-  int64_t filled = 0;
-  for (const View view : views) {
-    const Tensor& source = source_of(view);
-    const RandomKey own =
-        key / text("view ", view.labeled, " ", static_cast<int>(view.strength), " ", view.copy);
-    augmenter.apply(source, augmenter.draw_edits(source, view.strength, own, counter),
-                    all.view(filled, source.shape()));
-    filled += source.elements();
+  for (const View view : views) shape[0] += rows(view);
+  Tensor all = counter.empty(shape, type.value_or(augmenter.type));
+  for (int64_t filled = 0; const View view : views) {
+    Tensor source = source_of(view);
+    const Tensor part = all.view(std::exchange(filled, filled + source.elements()), source.shape());
+    const RandomKey own = key / view.name();
+    if (pinned.contains(view.name())) {
+      part.copy_from(pinned.at(view.name()));
+      continue;
+    }
+    if (view.prepare != nullptr) source = view.prepare(source, augmenter.flip, own, counter);
+    augmenter.apply(source, augmenter.draw_edits(source, view.strength, own, counter), part);
   }
   return all;
 }
 
-Joint Step::forward(const std::vector<View>& views) {
-  Joint joint{views, {}, network(pass(), images(views)), {}};
-  for (const View view : views) joint.sizes.push_back(source_of(view).shape()[0]);
+Output Step::run(const Pass& pass, const Tensor& images) {
+  images_seen += images.shape()[0];
+  return network(pass, images);
+}
+
+Joint Step::forward(const Views& views, const Pass& pass) {
+  Joint joint{views, {}, run(pass, images(views)), {}};
+  for (const View view : views) joint.sizes.push_back(rows(view));
   const auto features = split(joint.all.features, joint.sizes), logits = split(joint.all.logits, joint.sizes);
   for (size_t i = 0; i < views.size(); ++i) joint.parts.push_back({features[i], logits[i]});
-  images_seen += joint.all.logits.rows();
   return joint;
 }
 

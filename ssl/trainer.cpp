@@ -49,6 +49,7 @@ class Loop {
  private:
   // A stage's first step runs eagerly, which chooses the plans and fills the arena. The rest are replays.
   void run(const Stage& stage, int end) {
+    learner_.prepare();
     device_.arena().trim();
     learner_.step(stage);
     for (Observer* observer : observers_) observer->on_stage(stage);
@@ -71,7 +72,7 @@ class Loop {
     const bool evaluates = last || step_ % cadence_.evaluate == 0;
     const bool saves = last || stopped_ || step_ % cadence_.save == 0;
     if (evaluates || step_ % cadence_.log == 0 || step_ == end) {
-      report_ = {step_, stage.name, learner_.lr_at(step_ - 1), {}, {}, {}};
+      report_ = {step_, stage.name, learner_.lr_at(stage, step_ - 1), {}, {}, {}};
       reading_ = learner_.meter().start_reading();
     }
     if (!evaluates && !saves && step_ != end) return;

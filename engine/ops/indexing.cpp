@@ -60,27 +60,60 @@ Tensor join_columns(const Tensor& a, const Tensor& b) {
   });
 }
 
+Tensor join_rows(const std::vector<Tensor>& parts) {
+  Shape shape = parts.at(0).shape();
+  shape.front() = 0;
+  for (const Tensor& part : parts) shape.front() += part.shape().front();
+  Tensor whole = parts[0].empty(shape, parts[0].type());
+  for (int64_t filled = 0; const Tensor& part : parts) {
+    shape.front() = part.shape().front();
+    whole.view(std::exchange(filled, filled + part.elements()), shape).copy_from(part);
+  }
+  return whole;
+}
+
+Tensor transpose(const Tensor& x) {
+  require_rank("transpose", x, 2);
+  Tensor y = x.empty({x.cols(), x.rows()});
+  for_cells(x.backend(), x.rows(), x.cols(), Transpose{x.data(), y.data(), x.rows(), x.cols()});
+  return y;
+}
+
+Tensor places_in_batch(Device& device, int rows) {
+  Tensor places = Tensor::empty(device, {rows}, DType::kI32);
+  for_each(device.backend(), rows, Places{ranks_of(device), places.data<int>()});
+  return places;
+}
+
 Tensor take(const Tensor& table, const Tensor& index) {
   require_rank("take", index, 1);
+  require(table.type() == DType::kU8 || size_of(table.type()) == 4, "take: not from ", name_of(table.type()));
   Shape shape = table.shape();
   shape.front() = index.cols();
   Tensor taken = table.empty(shape, table.type());
   const auto run = [&]<class T>(T) {
     const int cols = static_cast<int>(taken.elements() / index.cols());
     for_cells(table.backend(), index.cols(), cols,
-              TakeRows<T>{table.data<T>(), index.data<int>(), taken.data<T>(), cols});
+              TakeRows<T>{static_cast<T*>(table.memory()), index.data<int>(), static_cast<T*>(taken.memory()),
+                          cols});
   };
-  table.type() == DType::kU8 ? run(uint8_t{}) : run(float{});
+  table.type() == DType::kU8 ? run(uint8_t{}) : run(uint32_t{});
   return taken;
 }
 
 void put_where(const Tensor& table, const Tensor& index, const Tensor& value, const Tensor& mask) {
   require_rank("put_where", index, 1);
-  require_shape("put_where", value, index.shape());
+  Shape rows = table.shape();
+  rows.front() = index.cols();
+  require_shape("put_where", value, rows);
+  require(value.type() == table.type() && size_of(table.type()) == 4, "put_where: cannot put ",
+          name_of(value.type()), " into ", name_of(table.type()));
   require_shape("put_where", mask, index.shape());
   const Tensor indices = all_gather(index), values = all_gather(value), masks = all_gather(mask);
   for_rows(table.backend(), indices.cols(), indices.cols(),
-           PutWhere{table.data<int>(), indices.data<int>(), values.data<int>(), masks.data()});
+           PutWhere{static_cast<uint32_t*>(table.memory()), indices.data<int>(),
+                    static_cast<uint32_t*>(values.memory()), masks.data(),
+                    static_cast<int>(value.elements() / index.cols())});
 }
 
 Tensor count_values(const Tensor& values, int first, int count) {

@@ -88,8 +88,9 @@ Features conv(const Tensor& x, const Tensor& weight, const Tensor& bias, int str
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   require_rank("linear", x, 2);
-  const int rows = x.rows(), in = x.cols(), out = bias.cols();
+  const int rows = x.rows(), in = x.cols(), out = weight.rows();
   require_shape("linear", weight, {out, in});
+  if (bias) require_shape("linear", bias, {out});
   const Tensor y = x.empty({rows, out});
   x.backend().matmul({rows, out, in, x.data(), false, weight.data(), true, bias.data(), y.data()});
   return record(y, {x, weight, bias}, [=](Backward& back) {
@@ -131,20 +132,21 @@ Tensor activate_and_pool(const Tensor& x, const Prologue& pre) {
 Tensor batch_norm_affine(const Features& x, const Tensor& gamma, const Tensor& beta,
                          const RunningStatistics& running, const BatchNormOptions& options) {
   const int channels = x.values.cols();
-  for (const Tensor& each : {gamma, beta, running.mean, running.variance})
-    require_shape("batch_norm", each, {channels});
+  for (const Tensor& each : {gamma, beta, running.mean, running.variance}) {
+    if (each) require_shape("batch_norm", each, {channels});
+  }
   require(x.sums || !options.use_batch, "batch_norm: the input comes without its sums");
   const Tensor sums = options.use_batch ? all_reduce(x.sums) : Tensor();
-  const double count = static_cast<double>(x.values.rows()) * ranks_of(gamma.device()).count;
+  const double count = static_cast<double>(x.values.rows()) * ranks_of(beta.device()).count;
   const Statistics statistics{sums.data(), count, running.mean.data(), running.variance.data(), channels};
-  const Tensor affine = gamma.empty({2, channels});
-  for_each(gamma.backend(), channels,
+  const Tensor affine = beta.empty({2, channels});
+  for_each(beta.backend(), channels,
            BatchNormAffine{statistics, gamma.data(), beta.data(), options.epsilon, options.step.data<int>(),
                            options.momentum, affine.data()});
   // `sums` is captured to keep alive what `statistics` points to.
   return record(affine, {sums, gamma, beta},
                 [statistics, sums, gamma, epsilon = options.epsilon](Backward& back) {
-                  for_each(gamma.backend(), statistics.channels,
+                  for_each(back.dy().backend(), statistics.channels,
                            BatchNormAffineGrad{statistics, gamma.data(), epsilon, back.dy().data(),
                                                back.dx(0).data(), back.dx(1).data(), back.dx(2).data()});
                 });

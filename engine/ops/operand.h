@@ -6,6 +6,9 @@
 
 namespace conmatch {
 
+// Repeats one element, a column [N, 1] or a row [C] to fill a shape.
+Tensor spread(const char* op, const Tensor& x, const Shape& shape);
+
 inline Operand operand(const char* op, const Value& value, const Shape& shape) {
   const Tensor& tensor = value.tensor;
   if (!tensor) return {nullptr, nullptr, 0, value.number};

@@ -2,6 +2,7 @@
 
 #include "engine/collectives.h"
 #include "engine/ops/operand.h"
+#include "kernels/functors/channels.h"
 #include "kernels/patterns.h"
 
 namespace conmatch {
@@ -9,7 +10,7 @@ namespace {
 
 template <class F>
 void for_rows_of(const char* op, const Tensor& matrix, const F& f) {
-  require_rank(op, matrix, 2);
+  require(matrix.shape().size() <= 2, op, ": expected a row or a matrix, got ", matrix.shape());
   for_rows(matrix.backend(), matrix.rows(), matrix.cols(), f);
 }
 
@@ -27,6 +28,20 @@ Tensor softmax(const Tensor& z) {
   return record(p, {z}, [=](Backward& back) {
     for_rows_of("softmax", p, SoftmaxGrad{p.data(), back.dy().data(), back.dx(0).data()});
   });
+}
+
+Tensor log_softmax(const Tensor& z) {
+  const Tensor y = z.empty_like();
+  for_rows_of("log_softmax", z, LogOfSoftmax{z.data(), y.data()});
+  return record(y, {z}, [=](Backward& back) {
+    for_rows_of("log_softmax", y, LogOfSoftmaxGrad{y.data(), back.dy().data(), back.dx(0).data()});
+  });
+}
+
+Tensor one_hot(const Tensor& labels, int classes) {
+  Tensor y = labels.empty({labels.cols(), classes});
+  for_rows_of("one_hot", y, OneHot{{labels.data<int>(), nullptr}, y.data()});
+  return y;
 }
 
 Tensor cross_entropy(const Tensor& q, const Tensor& z) {
@@ -51,15 +66,44 @@ Tensor row_dot(const Tensor& a, const Tensor& b) {
   return dot;
 }
 
+Tensor row_sum(const Tensor& x) {
+  const Tensor sums = x.empty({x.rows()});
+  for_rows_of("row_sum", x, RowDot{x.data(), nullptr, sums.data()});
+  return record(sums, {x}, [shape = x.shape()](Backward& back) {
+    back.pass(0, spread("row_sum", column(back.dy()), shape));
+  });
+}
+
+Tensor column_sum(const Tensor& x) {
+  require_rank("column_sum", x, 2);
+  const Tensor sums = x.empty({x.cols()});
+  sum_columns(x.backend(), x.rows(), x.cols(), ColumnSum<float>{{sums.data(), x.cols()}, x.data()});
+  return record(sums, {x}, [shape = x.shape()](Backward& back) {
+    back.pass(0, spread("column_sum", back.dy(), shape));
+  });
+}
+
+Tensor batch_mean(const Tensor& x) {
+  return all_reduce(column_sum(x)) / (x.rows() * ranks_of(x.device()).count);
+}
+
 Tensor unit_rows(const Tensor& x, float epsilon) {
-  Tensor unit = x.empty_like();
+  const Tensor unit = x.empty_like();
   for_rows_of("unit_rows", x, UnitRows{x.data(), epsilon, unit.data()});
-  return unit;
+  return record(unit, {x}, [=](Backward& back) {
+    for_rows_of("unit_rows", x, UnitRowsGrad{x.data(), epsilon, back.dy().data(), back.dx(0).data()});
+  });
 }
 
 Tensor keep_top(const Tensor& x, int k) {
   Tensor kept = x.empty_like();
-  for_rows_of("keep_top", x, KeepTop{x.data(), k, kept.data()});
+  for_rows_of("keep_top", x, KeepTop{x.data(), k, false, kept.data()});
+  return kept;
+}
+
+Tensor sort_top(const Tensor& x, int k) {
+  Tensor kept = x.empty({x.rows(), std::min(k, x.cols())});
+  for_rows_of("sort_top", x, KeepTop{x.data(), kept.cols(), true, kept.data()});
   return kept;
 }
 

@@ -6,6 +6,17 @@
 #include "kernels/patterns.h"
 
 namespace conmatch {
+namespace {
+
+template <class Rule>
+void step_and_average(const FlatParameters& flat, const Update& update, const Rule& rule) {
+  for_each(
+      flat.values.backend(), flat.values.elements(),
+      StepAndAverage<Rule>{rule, flat.values.data(), flat.gradients.data(), flat.average.data(), flat.decayed,
+                           update.weight_decay, update.lr.data(), update.average_rate.data()});
+}
+
+}  // namespace
 
 Tensor scheduled(const Schedule& schedule, const Tensor& step) {
   Tensor value = step.empty({1});
@@ -15,11 +26,14 @@ Tensor scheduled(const Schedule& schedule, const Tensor& step) {
 
 void increment(const Tensor& counter) { for_each(counter.backend(), 1, Increment{counter.data<int>()}); }
 
-void sgd_and_average(const FlatParameters& flat, const Sgd& sgd) {
-  for_each(
-      flat.values.backend(), flat.values.elements(),
-      SgdAndAverage{flat.values.data(), flat.gradients.data(), flat.velocity.data(), flat.average.data(),
-                    flat.decayed, sgd.momentum, sgd.weight_decay, sgd.lr.data(), sgd.average_rate.data()});
+void sgd_and_average(const FlatParameters& flat, const Update& update, float momentum) {
+  step_and_average(flat, update, Nesterov{flat.velocity.data(), momentum});
+}
+
+void adam_and_average(const FlatParameters& flat, const Update& update, const Tensor& beta1,
+                      const Tensor& beta2) {
+  step_and_average(flat, update,
+                   AdamRule{flat.velocity.data(), flat.squares.data(), beta1.data(), beta2.data()});
 }
 
 void add_to_totals(const Tensor& totals, const std::vector<Metric>& metrics) {

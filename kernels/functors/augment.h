@@ -6,27 +6,23 @@
 
 namespace conmatch {
 
-// Where a batch's random numbers come from. Rows are counted in the global batch.
-struct RowRandomness {
-  RandomKey key;
-  const int* step;
-  int first_row;
-
-  HOST_DEVICE Random operator[](int64_t row) const {
-    return Random(key, *step, static_cast<uint32_t>(first_row + row));
-  }
-};
-
-// Uniform draws with replacement from a pool of (image, label) pairs.
+// Draws from a pool of (image, label) pairs: uniformly with replacement, or in shuffled epochs.
 struct DrawImages {
   RowRandomness randomness;
   const int* pool;
   int pool_size;
+  int epoch_rows;  // in epochs, the rows of a step on all ranks; otherwise 0
   int* index;
   int* label;
 
+  HOST_DEVICE int member(int64_t row) const {
+    if (epoch_rows == 0) return randomness[row].below(pool_size);
+    const int64_t drawn = int64_t{*randomness.step} * epoch_rows + randomness.ranks.place_of(row);
+    return shuffled(randomness.key, static_cast<uint32_t>(drawn / pool_size),
+                    static_cast<int>(drawn % pool_size), pool_size);
+  }
   HOST_DEVICE void operator()(int64_t row) const {
-    const int* pair = pool + int64_t{2} * randomness[row].below(pool_size);
+    const int* pair = pool + int64_t{2} * member(row);
     index[row] = pair[0], label[row] = pair[1];
   }
 };
@@ -41,6 +37,7 @@ struct DrawEdits {
   RowRandomness randomness;
   Strength strength;
   bool flip;
+  int shift;  // at most kWeakPad
   int height, width;
   EditList* lists;
 
@@ -63,7 +60,8 @@ struct DrawEdits {
     for (ImageEdit& edit : edits) edit = {ImageOp::kNone, 0, 0, 0};
     if (strength == Strength::kClean) return;
     const auto below = [&](int count) { return static_cast<float>(random.below(count)); };
-    edits[4] = {ImageOp::kWeak, below(flip ? 2 : 1), below(2 * kWeakPad + 1), below(2 * kWeakPad + 1)};
+    const auto offset = [&] { return static_cast<float>(kWeakPad - shift) + below(2 * shift + 1); };
+    edits[4] = {ImageOp::kWeak, below(flip ? 2 : 1), offset(), offset()};
     if (strength == Strength::kWeak) return;
     for (int i = 0; i < 3; ++i) {
       const auto op = static_cast<ImageOp>(random.below(kRandAugmentOps));

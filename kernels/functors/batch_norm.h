@@ -29,7 +29,7 @@ struct Statistics {
 
 struct BatchNormAffine {
   Statistics statistics;
-  const float* gamma;
+  const float* gamma;  // null only subtracts the mean
   const float* beta;
   float epsilon;
   const int* step;  // null leaves the running statistics alone
@@ -39,7 +39,7 @@ struct BatchNormAffine {
   HOST_DEVICE void operator()(int64_t c) const {
     const Statistics& s = statistics;
     const Moments batch = s[c];
-    const double scale = gamma[c] / sqrt(batch.variance + epsilon);
+    const double scale = gamma != nullptr ? gamma[c] / sqrt(batch.variance + epsilon) : 1;
     affine[c] = static_cast<float>(scale);
     affine[s.channels + c] = static_cast<float>(beta[c] - batch.mean * scale);
     if (step == nullptr) return;
@@ -61,7 +61,8 @@ struct BatchNormAffineGrad {
   HOST_DEVICE void operator()(int64_t c) const {
     const Statistics& s = statistics;
     const Moments batch = s[c];
-    const double inverse = 1 / sqrt(batch.variance + epsilon), scale = gamma[c] * inverse;
+    const double inverse = gamma != nullptr ? 1 / sqrt(batch.variance + epsilon) : 0;
+    const double scale = gamma != nullptr ? gamma[c] * inverse : 1;
     const double d_shift = d_affine[s.channels + c], d_scale = d_affine[c] - batch.mean * d_shift;
     if (d_gamma != nullptr) d_gamma[c] = static_cast<float>(d_scale * inverse);
     if (d_beta != nullptr) d_beta[c] = static_cast<float>(d_shift);

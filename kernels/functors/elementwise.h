@@ -40,6 +40,9 @@ struct Divide {
 struct Maximum {
   HOST_DEVICE static Slopes at(float a, float b) { return b > a ? Slopes{b, 0, 1} : Slopes{a, 1, 0}; }
 };
+struct Minimum {
+  HOST_DEVICE static Slopes at(float a, float b) { return b < a ? Slopes{b, 0, 1} : Slopes{a, 1, 0}; }
+};
 struct AtLeast {
   HOST_DEVICE static Slopes at(float a, float b) { return {a >= b ? 1.0F : 0.0F}; }
 };
@@ -48,6 +51,12 @@ struct Equal {
 };
 struct SquareRoot {
   HOST_DEVICE static Slopes at(float a, float) { return {sqrtf(a), 0.5F / sqrtf(a)}; }
+};
+struct Exp {
+  HOST_DEVICE static Slopes at(float a, float) { return {expf(a), expf(a)}; }
+};
+struct Log {
+  HOST_DEVICE static Slopes at(float a, float) { return {logf(a), 1 / a}; }
 };
 struct Sigmoid {
   HOST_DEVICE static Slopes at(float a, float) {
@@ -81,6 +90,16 @@ struct ApplyGrad {
     const Slopes slopes = Function::at(a[i], b[i]);
     if (da != nullptr) da[i] = dy[i] * slopes.da;
     if (db != nullptr) db[i] = dy[i] * slopes.db;
+  }
+};
+
+// Repeats a row, a column or one element to fill a matrix.
+struct Spread {
+  const float* x;
+  int row_stride, col_stride, cols;
+  float* y;
+  HOST_DEVICE void operator()(int64_t row, int col) const {
+    y[row * cols + col] = x[row * row_stride + col * col_stride];
   }
 };
 

@@ -26,6 +26,13 @@ struct ImageEdit {
   float v, x, y;
 };
 
+// The row or column that the weak view reads for row or column i.
+HOST_DEVICE inline int weak_source(int i, int offset, int size, bool mirror) {
+  i += offset - kWeakPad;
+  const int reflected = i < 0 ? -i : i >= size ? 2 * size - 2 - i : i;
+  return mirror ? size - 1 - reflected : reflected;
+}
+
 // A product that is rounded before it is added to anything. nvcc would fuse the two, and bytes would differ;
 // host compilers are told not to by -ffp-contract=off.
 #ifdef __CUDA_ARCH__
@@ -189,10 +196,8 @@ struct ImageEditor {
   }
 
   HOST_DEVICE void weak(bool mirror, int offset_x, int offset_y) const {
-    const auto reflect = [](int i, int size) { return i < 0 ? -i : i >= size ? 2 * size - 2 - i : i; };
     paint([&](int y, int x, int c) {
-      const int col = reflect(x + offset_x - kWeakPad, width);
-      return at(reflect(y + offset_y - kWeakPad, height), mirror ? width - 1 - col : col, c);
+      return at(weak_source(y, offset_y, height, false), weak_source(x, offset_x, width, mirror), c);
     });
   }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/functors/channels.h"
+#include "kernels/ranks.h"
 
 namespace conmatch {
 
@@ -21,17 +22,35 @@ struct TakeRows {
 // table[index[r]] = value[r] where mask[r] is set. Of rows with the same index the last wins, so each row
 // searches the batch (its columns) for a later rival, and no two ever write to one place.
 struct PutWhere {
-  int* table;
+  uint32_t* table;  // rows of `width` floats or integers
   const int* index;
-  const int* value;
+  const uint32_t* value;
   const float* mask;
+  int width;
 
   Cost cost() const { return {0}; }
-  HOST_DEVICE void operator()(const auto& row) const {
+  HOST_DEVICE void operator()(auto row) const {
     const int r = row.index;
     const float rivals = row.sum([&](int c) { return c > r && index[c] == index[r] ? mask[c] : 0.0F; });
-    if (row.leads() && mask[r] != 0 && rivals == 0) table[index[r]] = value[r];
+    if (mask[r] == 0 || rivals != 0) return;
+    row.cols = width;
+    row.each([&](int c) { table[int64_t{index[r]} * width + c] = value[int64_t{r} * width + c]; });
   }
+};
+
+struct Transpose {
+  const float* x;
+  float* y;
+  int rows, cols;
+  HOST_DEVICE void operator()(int64_t row, int col) const {
+    y[int64_t{col} * rows + row] = x[row * cols + col];
+  }
+};
+
+struct Places {
+  Ranks ranks;
+  int* places;
+  HOST_DEVICE void operator()(int64_t row) const { places[row] = ranks.place_of(row); }
 };
 
 // Column c counts the values that equal first + c. Exact up to 2^24 of them.

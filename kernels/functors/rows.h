@@ -50,6 +50,28 @@ struct SoftmaxGrad {
   }
 };
 
+struct LogOfSoftmax {
+  const float* z;
+  float* y;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const LogSoftmax log_p(row, z);
+    row.each([&](int c) { row_of(row, y)[c] = log_p[c]; });
+  }
+};
+
+struct LogOfSoftmaxGrad {
+  const float* y;
+  const float* dy;
+  float* dz;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const float *value = row_of(row, y), *slope = row_of(row, dy);
+    const float total = row.sum([&](int c) { return slope[c]; });
+    row.each([&](int c) { row_of(row, dz)[c] = slope[c] - expf(value[c]) * total; });
+  }
+};
+
 // What a row should predict: a class, or a distribution over the classes.
 struct Target {
   const int* labels;
@@ -58,6 +80,15 @@ struct Target {
   HOST_DEVICE float operator()(const auto& row, int c) const {
     if (labels != nullptr) return labels[row.index] == c ? 1 : 0;
     return row_of(row, distributions)[c];
+  }
+};
+
+struct OneHot {
+  Target q;
+  float* y;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    row.each([&](int c) { row_of(row, y)[c] = q(row, c); });
   }
 };
 
@@ -98,11 +129,12 @@ struct RowMax {
 
 struct RowDot {
   const float* a;
-  const float* b;
+  const float* b;  // null reads as ones
   float* dot;
 
   HOST_DEVICE void operator()(const auto& row) const {
-    const float total = row.sum([&](int c) { return row_of(row, a)[c] * row_of(row, b)[c]; });
+    const float total =
+        row.sum([&](int c) { return row_of(row, a)[c] * (b != nullptr ? row_of(row, b)[c] : 1.0F); });
     if (row.leads()) dot[row.index] = total;
   }
 };
@@ -119,10 +151,25 @@ struct UnitRows {
   }
 };
 
-// Zeroes all but the k greatest entries of a row. The lower column wins a tie.
+struct UnitRowsGrad {
+  const float* x;
+  float epsilon;
+  const float* d_unit;
+  float* dx;
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const float *v = row_of(row, x), *d = row_of(row, d_unit);
+    const float square = row.sum([&](int c) { return v[c] * v[c]; }) + epsilon;
+    const float along = row.sum([&](int c) { return v[c] * d[c]; }) / square;
+    row.each([&](int c) { row_of(row, dx)[c] = (d[c] - along * v[c]) / sqrtf(square); });
+  }
+};
+
+// The k greatest entries of a row: in order, or in place among zeros. The lower column wins a tie.
 struct KeepTop {
   const float* x;
   int k;
+  bool sorted;
   float* kept;
 
   HOST_DEVICE void operator()(const auto& row) const {
@@ -131,8 +178,9 @@ struct KeepTop {
     const auto after_last = [&](int c) { return v[c] < last.value || (v[c] == last.value && c > last.col); };
     for (int place = 0; place < k && place < row.cols; ++place) {
       last = row.best([&](int c) { return after_last(c) ? v[c] : -INFINITY; });
+      if (sorted && row.leads()) kept[int64_t{row.index} * k + place] = last.value;
     }
-    row.each([&](int c) { row_of(row, kept)[c] = after_last(c) ? 0 : v[c]; });
+    if (!sorted) row.each([&](int c) { row_of(row, kept)[c] = after_last(c) ? 0 : v[c]; });
   }
 };
 

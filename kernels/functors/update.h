@@ -7,23 +7,46 @@
 
 namespace conmatch {
 
-// SGD with Nesterov momentum as PyTorch has it, then the exponential moving average of the result.
-struct SgdAndAverage {
+// SGD with Nesterov momentum as PyTorch has it. A rule turns a gradient into a step's direction.
+struct Nesterov {
+  static constexpr int kArrays = 1;
+  float* velocity;
+  float momentum;
+
+  HOST_DEVICE float operator()(int64_t i, float g) const {
+    return g + momentum * (velocity[i] = momentum * velocity[i] + g);
+  }
+};
+
+// Adam, whose bias correction is part of the rate.
+struct AdamRule {
+  static constexpr int kArrays = 2;
+  float *velocity, *squares;
+  const float *beta1, *beta2;
+
+  HOST_DEVICE float operator()(int64_t i, float g) const {
+    velocity[i] = *beta1 * velocity[i] + (1 - *beta1) * g;
+    squares[i] = *beta2 * squares[i] + (1 - *beta2) * g * g;
+    return velocity[i] / (sqrtf(squares[i]) + 1e-8F);
+  }
+};
+
+// A step by some rule, then the exponential moving average of the result.
+template <class Rule>
+struct StepAndAverage {
+  Rule rule;
   float* theta;
   const float* gradient;
-  float* velocity;
   float* average;
   int64_t decayed;  // weight decay applies below this index
-  float momentum, weight_decay;
+  float weight_decay;
   const float* lr;
   const float* average_rate;
 
-  Cost cost() const { return {7 * sizeof(float)}; }
+  Cost cost() const { return {(5 + 2 * Rule::kArrays) * sizeof(float)}; }
   HOST_DEVICE void operator()(int64_t i) const {
     const float g = gradient[i] + (i < decayed ? weight_decay : 0.0F) * theta[i];
-    const float v = momentum * velocity[i] + g;
-    const float updated = theta[i] - *lr * (g + momentum * v);
-    velocity[i] = v;
+    const float updated = theta[i] - *lr * rule(i, g);
     theta[i] = updated;
     average[i] += *average_rate * (updated - average[i]);
   }

@@ -6,6 +6,11 @@
 
 namespace conmatch {
 
+// The default of the setting `ramp`. It is ours, not the paper's: FlexMatch's thresholds start at 0 and L_ccr
+// has none, so without it a short run trains on its first guesses at full weight, and ends below the labels
+// alone.
+constexpr int kConMatchRamp = 4000;
+
 class ConMatch : public Method {
  protected:
   static constexpr View kI = kStrong, kJ = kSecondStrong;
@@ -13,19 +18,23 @@ class ConMatch : public Method {
   explicit ConMatch(Setup& setup);
 
   // The first stage: the base method alone, until its pseudo-labels are worth teaching.
-  Stage encoder_stage();
+  Stage encoder_stage(const std::set<std::string>& frozen = {});
   int encoder_steps() const { return encoder_steps_; }
+  // i and j, or as the setting says i alone.
+  Views views_for(const std::string& setting) const;
 
-  static Joint forward(Step& s) { return s.forward({kLabeled, kWeak, kI, kJ}); }
-  // The three terms that train the classifier (Eq. 5). No gradient passes through the confidences.
+  Joint forward(Step& s) const { return base_->forward(s, {kI, kJ}); }
+  // The terms that train the classifier (Eq. 5). No gradient passes through the confidences.
   Tensor classifier_loss(Step& s, const Joint& out, const Tensor& c_i, const Tensor& c_j);
 
  private:
-  Tensor ramped(Step& s, const Tensor& loss) const;
+  Tensor total(Step& s, const Base::Losses& l, const std::function<Tensor()>& l_ccr) const;
 
   std::unique_ptr<Base> base_;
   int encoder_steps_, ramp_;
-  double lambda_sup_, lambda_un_, lambda_ccr_;
+  Views un_views_;
+  double ccr_temperature_;
+  Term un_{setup, "un"}, ccr_{setup, "ccr"};
 };
 
 // From the classifier's output to the logit of each row's confidence.

@@ -9,10 +9,12 @@ constexpr double kEpsilon = 1e-8;
 class ConMatchNp final : public ConMatch {
  public:
   explicit ConMatchNp(Setup& setup)
-      : ConMatch(setup), similarity_(setup.settings.choice("similarity", "ce", {"ce", "l2", "cosine"})) {}
+      : ConMatch(setup),
+        similarity_(setup.settings.choice("similarity", "ce", {"ce", "l2", "cosine", "none"})) {}
 
-  std::vector<Stage> stages(int steps) override {
-    return {encoder_stage(), {"fine-tuning", steps - encoder_steps(), std::bind_front(&Method::loss, this)}};
+  std::vector<Stage> stages() override {
+    return {encoder_stage(),
+            {"fine-tuning", setup.steps - encoder_steps(), std::bind_front(&Method::loss, this)}};
   }
 
   Tensor loss(Step& s) override {
@@ -27,6 +29,7 @@ class ConMatchNp final : public ConMatch {
   // Positive and finite, even where both views saturate on one class.
   Tensor similarity(const Output& weak, const Output& strong) const {
     const Tensor z_w = detach(weak.logits), z = detach(strong.logits);
+    if (similarity_ == "none") return filled(z.device(), {z.rows()}, 1);  // ablation II
     if (similarity_ == "ce") return 1 / (cross_entropy(softmax(z_w), z) + kEpsilon);
     if (similarity_ == "l2") return 1 / (length(z_w - z) + kEpsilon);
     const Tensor lengths = maximum(length(weak.features) * length(strong.features), kEpsilon);

@@ -15,19 +15,18 @@ class ConMatchP final : public ConMatch {
             "estimator_steps", std::min({10000, setup.steps / 20, setup.steps - encoder_steps()}), 0,
             setup.steps - encoder_steps())),
         hard_target_(setup.settings.choice("conf_target", "soft", {"soft", "hard"}) == "hard"),
+        conf_views_(views_for("conf_views")),  // Eq. 6 has one; the authors' code sums over both
         beta_log_(setup.settings.real("beta_log", 1)),
         lambda_conf_(setup.settings.real("lambda_conf", 1)),
         lambda_conf_early_(setup.settings.real("lambda_conf_early", 0.1)),
         lambda_conf_sup_(setup.settings.real("lambda_conf_sup", 1)) {}
 
-  std::vector<Stage> stages(int steps) override {
+  std::vector<Stage> stages() override {
     const auto estimator_alone = [this](Step& s) { return terms(s, lambda_conf_early_).estimator; };
-    return {encoder_stage(),
-            {"estimator", estimator_steps_, estimator_alone, {kEstimator}},
-            {"fine-tuning",
-             steps - encoder_steps() - estimator_steps_,
-             std::bind_front(&Method::loss, this),
-             {kNetwork, kEstimator}}};
+    return {encoder_stage({kEstimator}),
+            {"estimator", estimator_steps_, estimator_alone, {kNetwork, kHeads}},
+            {"fine-tuning", setup.steps - encoder_steps() - estimator_steps_,
+             std::bind_front(&Method::loss, this)}};
   }
 
   Tensor loss(Step& s) override {
@@ -52,12 +51,11 @@ class ConMatchP final : public ConMatch {
     // Eq. 6: c H + log(1 / c) is least at c = 1 / H, so a view that strays from the weak one loses trust.
     const Tensor z_w = detach(out[kWeak].logits);
     const Tensor anchor = hard_target_ ? row_max(z_w).index : softmax(z_w);
-    const auto fit = [&](View view, const Tensor& c) {
+    const auto fit = [&](View view) {
       const Tensor distrust = beta_log_ * binary_cross_entropy(1, a(view));
-      return mean(c * cross_entropy(anchor, detach(out[view].logits)) + distrust);
+      return mean((view == kI ? c_i : c_j) * cross_entropy(anchor, detach(out[view].logits)) + distrust);
     };
-    const Tensor fit_i = fit(kI, c_i);
-    const Tensor l_conf = s.log("loss_conf", fit_i + fit(kJ, c_j));
+    const Tensor l_conf = s.log("loss_conf", sum_over(conf_views_, fit));
 
     // On labeled images the truth is known.
     const Tensor c_gt =
@@ -70,8 +68,24 @@ class ConMatchP final : public ConMatch {
   Estimator h_;
   int estimator_steps_;
   bool hard_target_;
+  Views conf_views_;
   double beta_log_, lambda_conf_, lambda_conf_early_, lambda_conf_sup_;
 };
+
+// The paper's four variants, each the one before it and one more idea; then where its code and text differ.
+ConfidenceDesign design_of(Settings& settings) {
+  const std::string variant = settings.choice("estimator", "bn", {"basic", "reduced", "topk", "bn"});
+  ConfidenceDesign d{.norm = ConfidenceDesign::kNone, .top_k = 0, .narrows = variant != "basic"};
+  if (variant == "topk" || variant == "bn") d.top_k = settings.integer("top_k", 5, 1);
+  if (variant == "bn") {
+    const bool before = settings.choice("estimator_bn", "before", {"before", "after"}) == "before";
+    d.norm = before ? ConfidenceDesign::kBeforeRelu : ConfidenceDesign::kAfterRelu;
+  }
+  d.sorted = settings.flag("estimator_sorted", false);
+  d.features = settings.flag("estimator_features", true);
+  d.raw = settings.choice("estimator_inputs", "bounded", {"bounded", "raw"}) == "raw";
+  return d;
+}
 
 }  // namespace
 
@@ -82,7 +96,8 @@ std::unique_ptr<Method> make_conmatch_p_with(Setup& setup, Estimator estimator) 
 std::unique_ptr<Method> make_conmatch_p(Setup& setup) {
   const Scope scope =
       setup.add_group(kEstimator, setup.settings.real("estimator_lr", setup.groups.at(kNetwork).lr));
-  return make_conmatch_p_with(setup, ConfidenceNet(scope, setup.feature_width, setup.classes));
+  return make_conmatch_p_with(setup, ConfidenceNet(scope, setup.network->feature_width(), setup.task.classes,
+                                                   design_of(setup.settings)));
 }
 
 }  // namespace conmatch

@@ -1,18 +1,14 @@
 // FixMatch. Sohn et al. 2020, arXiv 2001.07685.
-#include "ssl/method.h"
+#include "ssl/parts/thresholds.h"
 
 namespace conmatch {
 namespace {
 
 struct FixMatch final : Base {
-  double tau;
+  using Base::Base;
+  double tau = threshold(setup);
 
-  explicit FixMatch(Setup& setup) : tau(setup.settings.real("threshold", 0.95, 0, 1)) {}
-
-  Targets targets(Step& s, const Output& weak) override {
-    const auto [p, q] = row_max(softmax(detach(weak.logits)));
-    return {s.show("pseudo", q), s.log("mask_rate", p >= tau)};
-  }
+  Targets targets(Step& s, const Joint& out) override { return confident(s, out[kWeak].logits, tau); }
 };
 
 }  // namespace

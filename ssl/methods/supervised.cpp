@@ -5,11 +5,13 @@ namespace conmatch {
 namespace {
 
 struct Supervised final : Method {
-  Tensor loss(Step& s) override { return supervised_loss(s, s.forward({kLabeled})[kLabeled]); }
+  using Method::Method;
+
+  Tensor loss(Step& s) override { return sup(s, labeled_loss(s, s.logits(kLabeled, s.pass()))); }
 };
 
 }  // namespace
 
-std::unique_ptr<Method> make_supervised(Setup&) { return std::make_unique<Supervised>(); }
+std::unique_ptr<Method> make_supervised(Setup& setup) { return std::make_unique<Supervised>(setup); }
 
 }  // namespace conmatch

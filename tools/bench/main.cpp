@@ -33,9 +33,7 @@ CLI::App& add_kernels(CLI::App& app, KernelsRequest& request) {
   };
   command.add_flag("--json", request.json, "Print the result as JSON");
   command.add_option("--filter", request.filter, "Only the ops whose names contain this")->type_name("TEXT");
-  command.add_option("--device", request.device, "auto, cpu, cuda or cuda:N [auto]")->type_name("NAME");
-  command.add_option("--precision", request.precision, "auto, bf16 or fp32 [auto: bf16 on a GPU]")
-      ->type_name("NAME");
+  add_device_flags(command, request.device, request.precision);
   command.add_option("--cache", request.cache, "Before each sample [flushed]")
       ->check(CLI::IsMember({"flushed", "warm"}));
   number("--batch", request.batch, 1024, "As in training [64; on the CPU 16]");
@@ -43,7 +41,6 @@ CLI::App& add_kernels(CLI::App& app, KernelsRequest& request) {
   number("--width", request.width, 20, "The K of wrn-28-K [2]");
   number("--samples", request.samples, 10000, "Timings of each row [15]");
   number("--megabytes", request.megabytes, 4096, "To flush the caches and measure bandwidth with [256]");
-  add_threads_flag(command);
   return command;
 }
 

@@ -175,7 +175,8 @@ int step_command(const StepRequest& request) {
   const DType precision = precision_of(settings.word("precision", "auto"), backend);
   use_device_settings(settings, backend);
   const std::string source = settings.word("data", "");
-  Learner learner(device, source.empty() ? random_images() : load_dataset(source), precision, settings);
+  settings.word("unlabeled", ""), settings.integer("unlabeled_count", 0);  // a recipe may have them
+  Learner learner(device, source.empty() ? random_images() : requested_data(settings), precision, settings);
   const Cadence unused(settings, learner.steps());
   settings.reject_unknown();
   fmt::print(stderr, "{}", notices);

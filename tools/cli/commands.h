@@ -1,6 +1,7 @@
 // The commands of `conmatch`, once their flags are parsed. Each returns the exit status.
 #pragma once
 
+#include "data/dataset.h"
 #include "engine/device.h"
 #include "ssl/settings.h"
 
@@ -22,7 +23,9 @@ int eval_command(const EvalRequest& request);
 int list_command(const std::string& what);
 
 // The flags over the recipe.
-std::map<std::string, Table> requested_config(const TrainRequest& request);
+Config requested_config(const TrainRequest& request);
+// `data`, with as much of `unlabeled` as the settings ask for.
+Dataset requested_data(Settings& settings);
 // Puts `device` and `precision` in force, and gives the back end the kernel that `plan` prefers.
 void use_device_settings(Settings& settings, Backend& backend);
 // `choice` is auto, cpu, cuda or cuda:N. With auto, a line in `notices` says why a GPU was not chosen.

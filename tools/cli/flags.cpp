@@ -14,6 +14,7 @@ struct Flag {
 };
 constexpr Flag kSettingFlags[] = {
     {"data", "PATH", "A folder of IDX or CIFAR binary files"},
+    {"unlabeled", "PATH", "More images, in such a folder; their labels are not used"},
     {"method", "NAME", "See `conmatch list methods` [conmatch-p]"},
     {"base", "NAME", "The method under ConMatch [flexmatch]"},
     {"model", "NAME", "See `conmatch list models` [wrn-28-2]"},
@@ -21,7 +22,7 @@ constexpr Flag kSettingFlags[] = {
     {"fold", "K", "Which draw of the labels [0]"},
     {"steps", "N", "Steps over all stages [1048576]"},
     {"batch", "N", "Labeled images a step [64]"},
-    {"mu", "N", "Unlabeled images for each labeled one [7]"},
+    {"mu", "N", "Unlabeled images for each labeled one [7 or 1, by the method]"},
     {"lr", "X", "Initial learning rate [0.03]"},
     {"seed", "N", "Of the weights, batches and augmentations [0]"},
     {"device", "NAME", "auto, cpu, cuda or cuda:N [auto]"},
@@ -31,13 +32,22 @@ constexpr Flag kSettingFlags[] = {
     {"save-every", "N", "Steps between checkpoints"},
 };
 
-}  // namespace
-
 void add_threads_flag(CLI::App& command) {
   command
       .add_option_function<int>("--threads", set_threads, "CPU threads; results do not depend on it [all]")
       ->check(CLI::Range(1, kMostThreads).description(""))
       ->type_name("N");
+}
+
+}  // namespace
+
+void add_device_flags(CLI::App& command, std::string& device, std::string& precision) {
+  for (const Flag& flag : kSettingFlags) {
+    const std::string name = flag.name;
+    if (name == "device" || name == "precision")
+      command.add_option("--" + name, name == "device" ? device : precision, flag.help)->type_name(flag.type);
+  }
+  add_threads_flag(command);
 }
 
 void add_training_flags(CLI::App& command, TrainRequest& request) {
@@ -51,8 +61,9 @@ void add_training_flags(CLI::App& command, TrainRequest& request) {
       "--no-flip", [&] { request.settings["flip"] = "false"; }, "Never mirror images: for digits and text");
   add_threads_flag(command);
   command
-      .add_option("--recipe", request.recipe, "Settings from a file, such as RUN/config.toml; flags beat it")
-      ->type_name("FILE");
+      .add_option("--recipe", request.recipe,
+                  "See `conmatch list recipes`; or a file, such as RUN/config.toml. Flags beat it")
+      ->type_name("NAME|FILE");
   const auto set = [&](const std::vector<std::string>& assignments) {
     for (const std::string& assignment : assignments) {
       const size_t equals = assignment.find('=');

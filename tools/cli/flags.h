@@ -8,7 +8,8 @@
 namespace conmatch {
 
 void set_up(CLI::App& app, const char* examples);
-void add_threads_flag(CLI::App& command);
+// --device, --precision and --threads
+void add_device_flags(CLI::App& command, std::string& device, std::string& precision);
 // All of `train`'s but --out.
 void add_training_flags(CLI::App& command, TrainRequest& request);
 // False if the command line only asked for help, which has then been printed.

@@ -2,18 +2,22 @@
 #include <fmt/core.h>
 
 #include "ssl/method.h"
+#include "ssl/recipes.h"
 #include "tools/cli/commands.h"
 
 namespace conmatch {
 
 int list_command(const std::string& what) {
   if (what == "methods") {
-    for (const MethodEntry& method : methods()) fmt::print("{:<13}{}\n", method.name, method.description);
+    for (const MethodEntry& method : methods()) fmt::print("{:<21}{}\n", method.name, method.description);
   } else if (what == "models") {
     for (const NetworkFamily& family : network_families())
       fmt::print("{:<13}{}\n", family.pattern, family.description);
   } else {
-    fmt::print(stderr, "No recipes are built in; --recipe takes a TOML file, such as a run's config.toml\n");
+    for (const Recipe& recipe : recipes())
+      fmt::print("{:<34}{:<13}{:<14}{}\n", recipe.name, recipe.published_error(), recipe.method(),
+                 recipe.about());
+    fmt::print(stderr, "The figures are published error rates in percent. None has been reproduced here.\n");
   }
   return 0;
 }

@@ -33,10 +33,7 @@ CLI::App& add_eval(CLI::App& app, EvalRequest& request) {
       ->required()
       ->type_name("PATH");
   command.add_flag("--json", request.json, "Print the result as JSON");
-  command.add_option("--device", request.device, "auto, cpu, cuda or cuda:N [auto]")->type_name("NAME");
-  command.add_option("--precision", request.precision, "auto, bf16 or fp32 [auto: bf16 on a GPU]")
-      ->type_name("NAME");
-  add_threads_flag(command);
+  add_device_flags(command, request.device, request.precision);
   command.footer("Example:\n  conmatch eval runs/digits --data mnist --json");
   return command;
 }
@@ -48,7 +45,7 @@ int run(int argc, char** argv) {
   EvalRequest eval;
   std::string listed;
   const CLI::App &trains = add_train(app, train), &evaluates = add_eval(app, eval);
-  CLI::App& lists = *app.add_subcommand("list", "Show the methods or the models");
+  CLI::App& lists = *app.add_subcommand("list", "Show the methods, the models or the recipes");
   lists.add_option("WHAT", listed)->required()->check(CLI::IsMember({"methods", "models", "recipes"}));
   lists.footer("Example:\n  conmatch list methods");
   if (!parse(app, argc, argv)) return 0;

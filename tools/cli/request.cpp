@@ -1,18 +1,34 @@
 // From a request to settings, a back end and a precision.
 #include <charconv>
 
+#include "ssl/recipes.h"
 #include "tools/cli/commands.h"
 
 namespace conmatch {
 
-std::map<std::string, Table> requested_config(const TrainRequest& request) {
-  auto config = request.recipe.empty() ? std::map<std::string, Table>() : read_toml(request.recipe);
+Config requested_config(const TrainRequest& request) {
+  Config config;
+  if (request.recipe.has_extension() || request.recipe.has_parent_path() || is_regular_file(request.recipe)) {
+    config = read_toml(request.recipe);
+  } else if (!request.recipe.empty()) {
+    config[""] = recipe_named(request.recipe).settings_with(request.settings);
+  }
   for (const auto& [name, table] : config) {
     require<UsageError>(name.empty() || name == "plans" || name == "record", request.recipe.string(),
                         ": unknown table [", name, "]");
   }
   for (const auto& [key, value] : request.settings) config[""][key] = value;
   return config;
+}
+
+Dataset requested_data(Settings& settings) {
+  const std::string more = settings.word("unlabeled", "");
+  const int count = settings.integer("unlabeled_count", 0);
+  require<UsageError>(count == 0 || !more.empty(), "unlabeled_count is ", count,
+                      ", so --unlabeled must say where those images are");
+  Dataset data = load_dataset(settings.word("data", ""));
+  if (!more.empty()) add_unlabeled(data, load_dataset(more).train, count);
+  return data;
 }
 
 void use_device_settings(Settings& settings, Backend& backend) {

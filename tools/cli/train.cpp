@@ -29,7 +29,9 @@ int train_command(const TrainRequest& request) {
   Table& given = config[""];
   require<UsageError>(!given["data"].empty(), "--data is required; see conmatch train --help");
   require<UsageError>(!request.out.empty(), "--out must name a folder");
-  given["data"] = absolute(Path(given["data"])).lexically_normal().string();
+  for (const char* path : {"data", "unlabeled"}) {
+    if (!given[path].empty()) given[path] = absolute(Path(given[path])).lexically_normal().string();
+  }
   std::string notices;
   Device device(open_backend(given.emplace("device", "auto").first->second, notices));
   Backend& backend = device.backend();
@@ -42,7 +44,7 @@ int train_command(const TrainRequest& request) {
   backend.plans.chosen = stored.contains("plans") ? stored["plans"] : config["plans"];
 
   Settings settings(given);
-  const Dataset data = load_dataset(settings.word("data", ""));
+  const Dataset data = requested_data(settings);
   use_device_settings(settings, backend);
   PlanCache cache(backend);
   Learner learner(device, data, type, settings);

@@ -1,0 +1,138 @@
+// The input of Mean Teacher's ConvNet. Each image is centred and scaled on its own, and ZCA then takes the
+// correlations between pixels away. The weak view's flip and shift come after that, as in the authors' code.
+#include <numeric>
+
+#include "data/views.h"
+#include "kernels/patterns.h"
+
+namespace conmatch {
+namespace {
+
+constexpr int kMostZcaValues = 4096;  // in an image: the matrix is their square
+constexpr double kZcaLength = 55, kZcaRidge = 0.1;
+
+struct WithoutWeakView {
+  const EditList* lists;
+  EditList* rest;
+
+  HOST_DEVICE void operator()(int64_t image) const {
+    rest[image] = lists[image];
+    rest[image].back().op = ImageOp::kNone;
+  }
+};
+
+template <class T>
+struct WeakView {
+  const EditList* lists;
+  const float* x;
+  T* y;
+  int height, width, channels;
+
+  HOST_DEVICE void operator()(int64_t image, int value) const {
+    const ImageEdit& edit = lists[image].back();
+    int row = value / channels / width, col = value / channels % width;
+    if (edit.op == ImageOp::kWeak) {
+      row = weak_source(row, static_cast<int>(edit.y), height, false);
+      col = weak_source(col, static_cast<int>(edit.x), width, edit.v != 0);
+    }
+    const int64_t first = image * height * width * channels;
+    y[first + value] = T(x[first + (row * width + col) * channels + value % channels]);
+  }
+};
+
+// a^T b
+Tensor product(const Tensor& a, const Tensor& b) {
+  Tensor c = a.empty({a.cols(), b.cols()});
+  a.backend().matmul({a.cols(), b.cols(), a.rows(), a.data(), true, b.data(), false, nullptr, c.data()});
+  return c;
+}
+
+// By the coupled Newton-Schulz iteration (Higham 2008, Functions of Matrices, 6.3), which needs only matrix
+// products and so runs on the device. The eigenvalues must lie in least..most.
+Tensor inverse_square_root(const Tensor& a, const Tensor& identity, double least, double most) {
+  Tensor y = a / most, z = identity;
+  for (double worst = least / most; 1 - worst > 1e-6; worst *= (3 - worst) * (3 - worst) / 4) {
+    const Tensor t = 1.5 * identity - 0.5 * product(transpose(z), y);
+    y = product(transpose(y), t), z = product(transpose(t), z);
+  }
+  return z / std::sqrt(most);
+}
+
+class PerImage final : public Whitening {
+ public:
+  PerImage(Device& device, int values, bool zca) : values_(values) {
+    if (zca) mean_ = Tensor::lasting(device, {values}), matrix_ = Tensor::lasting(device, {values, values});
+    if (zca) matrix_.copy_from(identity());
+  }
+
+  void fit(const Tensor& images) const override {
+    if (!matrix_) return;
+    const int count = images.shape()[0];
+    const auto sum_over_parts = [&](const std::function<Tensor(const Tensor&)>& term) {
+      Tensor sum;
+      for (int first = 0; first < count; first += 1024) {
+        Shape shape = images.shape();
+        shape[0] = std::min(1024, count - first);
+        const Tensor part = images.view(int64_t{first} * values_, shape);
+        const Tensor no_step = Tensor::lasting(part.device(), {1}, DType::kI32);
+        const Tensor value = term(scaled(part, unscaled_.draw_edits(part, Strength::kClean, {}, no_step)));
+        sum = sum ? sum + value : value;
+      }
+      return sum;
+    };
+    mean_.copy_from(sum_over_parts(column_sum) / count);
+    const Tensor scatter = sum_over_parts([&](const Tensor& x) { return product(x - mean_, x - mean_); });
+    const double unbiased = std::max(count - 1, 1), trace = kZcaLength * kZcaLength * count / unbiased;
+    matrix_.copy_from(inverse_square_root(scatter / unbiased + kZcaRidge * identity(), identity(), kZcaRidge,
+                                          trace + kZcaRidge));
+  }
+
+  void register_in(State& state) const override {
+    if (matrix_) state.add("zca.mean", mean_), state.add("zca.matrix", matrix_);
+  }
+
+  void apply(const Tensor& images, const Tensor& edits, const Tensor& out) const override {
+    const Shape& shape = images.shape();
+    const auto* lists = static_cast<const EditList*>(edits.memory());
+    const Tensor rest = edits.empty_like();
+    for_each(out.backend(), shape[0], WithoutWeakView{lists, static_cast<EditList*>(rest.memory())});
+    const Tensor x = matrix_ ? linear(scaled(images, rest) - mean_, matrix_) : scaled(images, rest);
+    with_real_type(out.type(), [&]<class T>(T) {
+      for_cells(out.backend(), shape[0], values_,
+                WeakView<T>{lists, x.data(), out.data<T>(), shape[1], shape[2], shape[3]});
+    });
+  }
+
+ private:
+  // To mean 0, and to variance 1 or the length that ZCA expects -> [N, values]
+  Tensor scaled(const Tensor& images, const Tensor& edits) const {
+    const Tensor pixels = images.empty(images.shape());
+    unscaled_.apply(images, edits, pixels);
+    const Tensor x = reshape(pixels, {images.shape()[0], values_});
+    return (matrix_ ? kZcaLength : std::sqrt(values_)) * unit_rows(x - column(row_sum(x) / values_), 1e-12F);
+  }
+
+  Tensor identity() const {
+    std::vector<int> places(values_);
+    std::iota(places.begin(), places.end(), 0);
+    return one_hot(Tensor::from_host(mean_.device(), {values_}, places), values_);
+  }
+
+  Augmenter unscaled_{{{0, 0, 0}, std::vector(3, 1 / 255.0F)}, DType::kF32, false};
+  int values_;
+  Tensor mean_, matrix_;
+};
+
+}  // namespace
+
+std::shared_ptr<Whitening> make_whitening(const std::string& kind, Device& device, const ImageSet& like) {
+  if (kind == "channels") return nullptr;
+  require(kind == "zca" || kind == "image", "unknown whitening '", kind, "'");
+  const int values = like.height * like.width * like.channels;
+  require<UsageError>(kind != "zca" || values <= kMostZcaValues, "ZCA takes images of up to ", kMostZcaValues,
+                      " values, and these are ", like.image_shape(),
+                      "; use --set whitening=image or --set whitening=channels");
+  return std::make_shared<PerImage>(device, values, kind == "zca");
+}
+
+}  // namespace conmatch

@@ -1,0 +1,32 @@
+// The layer of the networks that normalise after a convolution: convolution, batch norm, ReLU.
+#pragma once
+
+#include "models/network.h"
+
+namespace conmatch {
+
+// A map, and what its next reader is to apply to it.
+struct Pending {
+  Tensor values;
+  Prologue pre{};
+};
+
+// The batch norm has PyTorch's defaults.
+class ConvNorm {
+ public:
+  ConvNorm(const Scope& conv, const Scope& bn, int in, int out, int kernel, int stride = 1, int groups = 1,
+           bool bias = false)
+      : conv_(conv, in, out, kernel, stride, {groups, bias}),
+        bn_(bn, out, {.epsilon = 1e-5F, .slope = 0, .momentum = 0.1F}) {}
+
+  Pending operator()(const Pass& pass, const Pending& x) const {
+    const Features h = conv_(pass, {x.values, {}}, {.pre = x.pre});
+    return {h.values, bn_(pass, h)};
+  }
+
+ private:
+  Conv conv_;
+  NormAct bn_;
+};
+
+}  // namespace conmatch

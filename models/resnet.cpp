@@ -1,0 +1,89 @@
+// ResNet (He et al. 2016, arXiv 1512.03385) and ResNeXt (Xie et al. 2017, arXiv 1611.05431), wired and named
+// as in torchvision:
+//
+//   conv1 (7x7, stride 2) -> bn1 -> max-pool -> layer1 -> layer2 -> layer3 -> layer4 -> pool -> fc
+#include "engine/ops/maps.h"
+#include "models/conv_norm.h"
+
+namespace conmatch {
+namespace {
+
+struct Design {
+  std::array<int, 4> blocks;
+  bool bottleneck;
+  int groups = 1, inner = 64;  // of the 3x3 layers in layer1
+};
+
+const std::map<std::string, Design> kDesigns{
+    {"resnet-18", {{2, 2, 2, 2}, false}},
+    {"resnet-50", {{3, 4, 6, 3}, true}},
+    {"resnext-152", {{3, 8, 36, 3}, true, 32, 128}},
+};
+
+class Block {
+ public:
+  Block(const Scope& scope, const Design& design, int in, int inner, int out, int stride) {
+    const auto add = [&](int from, int to, int kernel, int step = 1, int groups = 1) {
+      const std::string k = text(path_.size() + 1);
+      path_.emplace_back(scope / ("conv" + k), scope / ("bn" + k), from, to, kernel, step, groups);
+    };
+    if (design.bottleneck) {
+      add(in, inner, 1), add(inner, inner, 3, stride, design.groups), add(inner, out, 1);
+    } else {
+      add(in, out, 3, stride), add(out, out, 3);
+    }
+    if (in != out) downsample_.emplace(scope / "downsample.0", scope / "downsample.1", in, out, 1, stride);
+  }
+
+  Tensor operator()(const Pass& pass, const Tensor& x) const {
+    Pending h{x};
+    for (const ConvNorm& layer : path_) h = layer(pass, h);
+    const Pending skip = downsample_ ? (*downsample_)(pass, {x}) : Pending{x};
+    return add_up({{h.values, h.pre.affine}, {skip.values, skip.pre.affine}}, 0);
+  }
+
+ private:
+  std::vector<ConvNorm> path_;
+  std::optional<ConvNorm> downsample_;
+};
+
+class ResNet final : public Network {
+ public:
+  ResNet(const Scope& scope, const Design& design, const Task& task)
+      : width_(design.bottleneck ? 2048 : 512),
+        stem_(scope / "conv1", scope / "bn1", task.channels, 64, 7, 2),
+        unchanged_(bare_activation(scope.group.device(), width_, 1)),
+        fc_(scope / "fc", width_, task.classes) {
+    for (int layer = 0, in = 64; layer < 4; ++layer) {
+      for (int i = 0, out = width_ / 8 << layer; i < design.blocks[layer]; ++i, in = out) {
+        blocks_.emplace_back(scope / text("layer", layer + 1, ".", i), design, in, design.inner << layer, out,
+                             layer > 0 && i == 0 ? 2 : 1);
+      }
+    }
+  }
+
+  Output operator()(const Pass& pass, const Tensor& images) const override {
+    const Pending stem = stem_(pass, {images});
+    Tensor x = max_pool(activate(stem.values, stem.pre), 3);
+    for (const Block& block : blocks_) x = block(pass, x);
+    const Tensor features = activate_and_pool(x, unchanged_);
+    return {features, fc_(pass, features)};
+  }
+
+  int feature_width() const override { return width_; }
+
+ private:
+  int width_;
+  ConvNorm stem_;
+  std::vector<Block> blocks_;
+  Prologue unchanged_;
+  Linear fc_;
+};
+
+}  // namespace
+
+std::unique_ptr<Network> make_resnet(const std::string& name, const Scope& scope, const Task& task) {
+  return std::make_unique<ResNet>(scope, kDesigns.at(name), task);
+}
+
+}  // namespace conmatch

@@ -1,0 +1,93 @@
+// Shake-Shake ResNet-26 2x96d (Gastaldi 2017, arXiv 1705.07485), as the Mean Teacher authors wired and named
+// it:
+//
+//   conv1 -> layer1 (96 channels) -> layer2 (192, stride 2) -> layer3 (384, stride 2) -> pool -> fc1, fc2
+#include "engine/ops/maps.h"
+#include "engine/ops/random.h"
+#include "models/conv_norm.h"
+
+namespace conmatch {
+namespace {
+
+// shortcut(x) + r A(x) + (1 - r) B(x), with one r for each image and another for its gradient.
+class Block {
+ public:
+  Block(const Scope& scope, int in, int out, int stride)
+      : path_(scope.path), relu_(bare_activation(scope.group.device(), in, 0)) {
+    for (const std::string branch : {"a", "b"}) {
+      layers_.emplace_back(scope / text("conv_", branch, 1), scope / text("bn_", branch, 1), in, out, 3,
+                           stride);
+      layers_.emplace_back(scope / text("conv_", branch, 2), scope / text("bn_", branch, 2), out, out, 3);
+    }
+    const Scope down = scope / "downsample";
+    if (stride == 2) {
+      downsample_.emplace(down / "conv", down / "bn", 2 * in, out, 1, 1, 2, true);
+      stacked_relu_ = bare_activation(scope.group.device(), 2 * in, 0);
+    } else if (in != out) {
+      downsample_.emplace(down / "0", down / "1", in, out, 1);
+    }
+  }
+
+  Tensor operator()(const Pass& pass, const Tensor& x) const {
+    const Pending a = layers_[1](pass, layers_[0](pass, {x, relu_}));
+    const Pending b = layers_[3](pass, layers_[2](pass, {x, relu_}));
+    Pending skip = stacked_relu_.affine ? Pending{stack_diagonals(x), stacked_relu_} : Pending{x};
+    if (downsample_) skip = (*downsample_)(pass, skip);
+
+    const auto shake = [&, rows = x.shape()[0]](const char* direction) {
+      return pass.noise ? random_uniform(rows, *pass.noise / path_ / direction, pass.step)
+                        : filled(x.device(), {rows}, 0.5F);
+    };
+    const Tensor r = shake("forward"), r_back = shake("backward");
+    return add_up({{skip.values, skip.pre.affine},
+                   {a.values, a.pre.affine, r, r_back},
+                   {b.values, b.pre.affine, 1 - r, 1 - r_back}},
+                  1);
+  }
+
+ private:
+  std::string path_;
+  Prologue relu_, stacked_relu_;
+  std::vector<ConvNorm> layers_;
+  std::optional<ConvNorm> downsample_;
+};
+
+class ShakeResNet final : public Network {
+ public:
+  ShakeResNet(const Scope& scope, const Task& task)
+      : conv1_(scope / "conv1", task.channels, 16, 3, 1, {.bias = false}),
+        unchanged_(bare_activation(scope.group.device(), kWidth, 1)),
+        fc1_(scope / "fc1", kWidth, task.classes),
+        fc2_(scope / "fc2", kWidth, task.classes) {
+    for (int layer = 0, in = 16; layer < 3; ++layer) {
+      for (int i = 0, out = 96 << layer; i < 4; ++i, in = out)
+        blocks_.emplace_back(scope / text("layer", layer + 1, ".", i), in, out, layer > 0 && i == 0 ? 2 : 1);
+    }
+  }
+
+  Output operator()(const Pass& pass, const Tensor& images) const override {
+    Tensor x = conv1_(pass, {images, {}}, {.sums = false}).values;
+    for (const Block& block : blocks_) x = block(pass, x);
+    const Tensor features = activate_and_pool(x, unchanged_);
+    return {features, fc1_(pass, features)};
+  }
+
+  int feature_width() const override { return kWidth; }
+  std::string head() const override { return "fc1"; }
+  const Linear* second_head() const override { return &fc2_; }
+
+ private:
+  static constexpr int kWidth = 384;
+  Conv conv1_;
+  std::vector<Block> blocks_;
+  Prologue unchanged_;
+  Linear fc1_, fc2_;
+};
+
+}  // namespace
+
+std::unique_ptr<Network> make_shake(const std::string&, const Scope& scope, const Task& task) {
+  return std::make_unique<ShakeResNet>(scope, task);
+}
+
+}  // namespace conmatch

@@ -1,0 +1,37 @@
+// The Pi model. Laine and Aila 2017, arXiv 1610.02242.
+#include "ssl/parts/distributions.h"
+#include "ssl/parts/mixed.h"
+#include "ssl/parts/ramp.h"
+
+namespace conmatch {
+namespace {
+
+struct Pi final : Method {
+  using Method::Method;
+  bool mixed = setup.settings.flag("mixed", false);
+  Term u{setup, "u", 10, ramp(setup)};
+
+  Tensor loss(Step& s) override { return mixed ? original(s) : separate(s); }
+
+  // The paper's form: gradient flows through both passes.
+  Tensor original(Step& s) const {
+    const Tensor z = s.run(s.pass(), s.images(mixed_view(s, 0))).logits, p_1 = softmax(z);
+    const Tensor p_2 = softmax(s.run(s.aside("second"), s.images(mixed_view(s, 1))).logits);
+    const Tensor l_sup = sup(s, mixed_labeled_loss(s, z));
+    return l_sup + u(s, mean(squared_error(p_1, p_2)));
+  }
+
+  // TorchSSL's: the second pass is a target.
+  Tensor separate(Step& s) const {
+    const Tensor l_sup = sup(s, labeled_loss(s, s.logits(kLabeled, s.pass())));
+    const Tensor p_1 = softmax(s.logits(kWeak, s.aside("unlabeled")));
+    const Tensor p_2 = guess(s.logits(kSecondWeak, s.aside("second").without_gradient()));
+    return l_sup + u(s, mean(squared_error(p_1, p_2)));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Method> make_pi(Setup& setup) { return std::make_unique<Pi>(setup); }
+
+}  // namespace conmatch

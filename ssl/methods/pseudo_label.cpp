@@ -1,0 +1,25 @@
+// Pseudo-Label. Lee 2013, in TorchSSL's form: a view is trained on its own confident guess.
+#include "ssl/parts/ramp.h"
+#include "ssl/parts/thresholds.h"
+
+namespace conmatch {
+namespace {
+
+struct PseudoLabel final : Method {
+  using Method::Method;
+  double tau = threshold(setup);
+  Term u{setup, "u", 1, ramp(setup)};
+
+  Tensor loss(Step& s) override {
+    const Tensor l_sup = sup(s, labeled_loss(s, s.logits(kLabeled, s.pass())));
+    const Tensor z = s.logits(kWeak, s.aside("unlabeled"));
+    const auto [q, mask] = confident(s, z, tau);
+    return l_sup + u(s, mean(cross_entropy(q, z), mask));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Method> make_pseudo_label(Setup& setup) { return std::make_unique<PseudoLabel>(setup); }
+
+}  // namespace conmatch

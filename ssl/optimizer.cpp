@@ -1,0 +1,63 @@
+#include "ssl/optimizer.h"
+
+namespace conmatch {
+
+Optimizer::Optimizer(Settings& settings, int steps)
+    : options_{settings.choice("optimizer", "sgd", {"sgd", "adam"}) == "adam",
+               settings.flag("decay_all", false)},
+      shape_(settings.choice("lr_shape", "cosine", {"cosine", "half-cosine", "gaussian"})),
+      ema_start_(settings.choice("ema_start", "mean", {"mean", "teacher", "plain"})),
+      warmup_(settings.integer("warmup", 0, 0, shape_ == "cosine" ? steps - 1 : INT_MAX)),
+      early_steps_(settings.integer("early_steps", 0)),
+      momentum_(settings.real("momentum", 0.9, 0, options_.adam ? 0.9999 : 1)),
+      weight_decay_(settings.real("weight_decay", 5e-4)),
+      ema_decay_(settings.real("ema_decay", 0.999, 0, 1)) {
+  if (shape_ == "gaussian") {
+    rampdown_ = settings.integer("rampdown", 0);
+    grain_ = settings.integer("lr_every", 1, 1);
+  } else if (shape_ == "half-cosine") {
+    period_ = settings.integer("lr_period", steps, steps);
+    initial_lr_ = settings.real("lr_initial", 0);
+  }
+  if (options_.adam) beta2_ = settings.real("beta2", 0.999, 0.5, 0.99999);
+  if (early_steps_ == 0) return;
+  early_ema_decay_ = settings.real("ema_decay_early", ema_decay_, 0, 1);
+  if (options_.adam) early_beta2_ = settings.real("beta2_early", beta2_, 0.5, 0.99999);
+}
+
+Schedule Optimizer::rate(double lr, int steps) const {
+  if (shape_ == "gaussian") return Schedule::bell(lr, warmup_, rampdown_, steps).every(grain_);
+  if (shape_ == "half-cosine") return Schedule::half_cosine(lr, warmup_, period_, initial_lr_);
+  return Schedule::cosine(lr, warmup_, steps);
+}
+
+Schedule Optimizer::average_rate(int steps) const {
+  const double rate = 1 - ema_decay_;
+  const Schedule schedule = ema_start_ == "mean"      ? Schedule::averaging(rate, steps)
+                            : ema_start_ == "teacher" ? Schedule::mean_then(rate, 1)
+                                                      : Schedule::constant(rate);
+  return schedule.after(early_steps_, 1 - early_ema_decay_);
+}
+
+void Optimizer::update(const Step& s, const Stage& stage, const std::map<std::string, Group>& groups,
+                       int steps) const {
+  const Tensor average = s[average_rate(steps)];
+  const auto decay = static_cast<float>(stage.weight_decay.value_or(weight_decay_));
+  for (const auto& [name, group] : groups) {
+    if (stage.frozen.contains(name)) continue;
+    const Tensor lr = s[rate(stage.lr.value_or(group.lr), steps)];
+    if (!options_.adam) {
+      sgd_and_average(group.parameters.flat(), {lr, average, decay}, static_cast<float>(momentum_));
+      continue;
+    }
+    // As the rate ramps down, Laine and Aila let beta1 fall to 0.5.
+    const Tensor beta1 = 0.5 + (momentum_ - 0.5) * s[Schedule::bell(1, 0, rampdown_, steps).every(grain_)];
+    const Tensor beta2 = s[Schedule::constant(beta2_).after(early_steps_, early_beta2_)];
+    const Tensor n = s[Schedule::ramp(steps, steps)] + 1;
+    const auto fill = [&](const Tensor& beta) { return 1 - exponential(n * logarithm(beta)); };
+    const Tensor corrected = lr * square_root(fill(beta2));
+    adam_and_average(group.parameters.flat(), {corrected / fill(beta1), average, decay}, beta1, beta2);
+  }
+}
+
+}  // namespace conmatch

@@ -1,0 +1,31 @@
+// What the contrastive methods share: their views, and the head that puts features on a sphere.
+#pragma once
+
+#include "data/jitter.h"
+#include "ssl/method.h"
+
+namespace conmatch {
+
+constexpr View kJittered{false, Strength::kClean, 1, crop_and_jitter};
+constexpr View kSecondJittered{false, Strength::kClean, 2, crop_and_jitter};
+
+class Projection {
+ public:
+  Projection(Setup& setup, int width, double slope)
+      : hidden_(setup.heads() / "projection.0", setup.network->feature_width(),
+                setup.network->feature_width()),
+        out_(setup.heads() / "projection.2", setup.network->feature_width(), width),
+        slope_(slope) {}
+
+  // Unit rows.
+  Tensor operator()(const Step& s, const Tensor& features) const {
+    const Tensor h = hidden_(s.pass(kHeads), features);
+    return unit_rows(out_(s.pass(kHeads), maximum(slope_ * h, h)), 1e-12F);
+  }
+
+ private:
+  Linear hidden_, out_;
+  double slope_;
+};
+
+}  // namespace conmatch

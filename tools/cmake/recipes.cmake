@@ -1,0 +1,10 @@
+# Builds ssl/recipes/*.toml into the program, as one string.
+file(GLOB recipe_files CONFIGURE_DEPENDS ssl/recipes/*.toml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${recipe_files})
+set(recipes "")
+foreach(path ${recipe_files})
+  file(READ ${path} contents)
+  string(APPEND recipes "${contents}")
+endforeach()
+file(CONFIGURE OUTPUT generated/recipes.inc CONTENT "R\"toml(@recipes@)toml\"\n" @ONLY)
+set_source_files_properties(ssl/recipes.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)

@@ -8,6 +8,7 @@
 namespace conmatch {
 
 // A bare convolution has three methods. The data gradient reads kOutTapIn, and the others use its layout.
+// `In` counts the input channels of one group, and `Out` all output channels.
 enum class WeightLayout { kTapInOut, kOutTapIn };
 
 // Copies weights from PyTorch's layout into `layout`, or back.
@@ -20,9 +21,10 @@ struct Relayout {
   To* to;
 
   HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t tap = i % s.taps(), in = i / s.taps() % s.in, out = i / s.taps() / s.in;
-    const int64_t j = layout == WeightLayout::kTapInOut ? (tap * s.in + in) * s.out + out
-                                                        : (out * s.taps() + tap) * s.in + in;
+    const int64_t ins = s.in / s.groups, tap = i % s.taps(), in = i / s.taps() % ins,
+                  out = i / s.taps() / ins;
+    const int64_t j = layout == WeightLayout::kTapInOut ? (tap * ins + in) * s.out + out
+                                                        : (out * s.taps() + tap) * ins + in;
     to[back ? i : j] = To(static_cast<float>(from[back ? j : i]));
   }
 };
@@ -48,6 +50,11 @@ struct PlainConv {
     return y < 0 || y >= s.height || x < 0 || x >= s.width ? -1 : (p.image * s.height + y) * s.width + x;
   }
 
+  // The first input channel of an output channel's group.
+  HOST_DEVICE static int first_in(const ConvShape& s, int out) {
+    return out / (s.out / s.groups) * (s.in / s.groups);
+  }
+
   struct Forward {
     ConvShape s;
     const T *a, *w;
@@ -55,11 +62,13 @@ struct PlainConv {
 
     HOST_DEVICE void operator()(int64_t pixel, int out) const {
       const Pixel p(pixel, s.out_height(), s.out_width());
+      const int ins = s.in / s.groups, first = first_in(s, out);
       float sum = 0;
       for (int tap = 0; tap < s.taps(); ++tap) {
         const int64_t from = source(s, p, tap);
         if (from < 0) continue;
-        for (int in = 0; in < s.in; ++in) sum += a[from * s.in + in] * w[(tap * s.in + in) * s.out + out];
+        for (int in = 0; in < ins; ++in)
+          sum += a[from * s.in + first + in] * w[(tap * ins + in) * s.out + out];
       }
       y[pixel * s.out + out] = sum;
     }
@@ -72,14 +81,15 @@ struct PlainConv {
 
     HOST_DEVICE void operator()(int64_t pixel, int in) const {
       const Pixel p(pixel, s.height, s.width);
+      const int ins = s.in / s.groups, outs = s.out / s.groups, first = in / ins * outs, within = in % ins;
       float sum = 0;
       for (int tap = 0; tap < s.taps(); ++tap) {
         const int y = p.y + s.pad() - tap / s.kernel, x = p.x + s.pad() - tap % s.kernel;
         if (y < 0 || x < 0 || y % s.stride != 0 || x % s.stride != 0) continue;
         if (y / s.stride >= s.out_height() || x / s.stride >= s.out_width()) continue;
         const int64_t from = (p.image * s.out_height() + y / s.stride) * s.out_width() + x / s.stride;
-        for (int out = 0; out < s.out; ++out) {
-          sum += g[from * s.out + out] * w[(out * s.taps() + tap) * s.in + in];
+        for (int out = first; out < first + outs; ++out) {
+          sum += g[from * s.out + out] * w[(out * s.taps() + tap) * ins + within];
         }
       }
       da[pixel * s.in + in] = sum;
@@ -92,7 +102,8 @@ struct PlainConv {
     const T *a, *g;
 
     HOST_DEVICE Terms<1> operator()(int64_t line, int weight) const {
-      const int out = weight % s.out, in = weight / s.out % s.in, tap = weight / s.out / s.in;
+      const int ins = s.in / s.groups, out = weight % s.out, in = first_in(s, out) + weight / s.out % ins,
+                tap = weight / s.out / ins;
       float sum = 0;
       for (Pixel p(line, s.out_height(), 1); p.x < s.out_width(); ++p.x) {
         const int64_t from = source(s, p, tap);

@@ -1,7 +1,7 @@
 // The fused convolution on the CPU. NHWC, fp32 arithmetic; bf16 is a storage format only.
-// A task takes a group of images through load, compute (direct.h or winograd.h) and finish while they sit in
-// cache, so each tensor crosses the memory bus once a pass. Tasks are cut by the shape alone and their sums
-// are added in order: the result does not depend on the number of threads.
+// A task takes one slice (slices.h) of a group of images through load, compute (direct.h or winograd.h) and
+// finish while they sit in cache, so each tensor crosses the memory bus once a pass. Tasks are cut by the
+// shape alone and their sums are added in order: the result does not depend on the number of threads.
 #include "kernels/cpu/direct.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/winograd.h"
@@ -18,15 +18,16 @@ void add_rows(const std::vector<float>& partial, int cols, float* totals) {
   }
 }
 
-// One group of images of a layer. Lambdas copy what they use, so that no store can alias it.
+// One group of images of one slice. Lambdas copy what they use, so that no store can alias it.
 template <class T, class V, class Bare>
 struct Group {
   const Bare& bare;
+  const ConvShape& s;  // of the whole layer
+  Slice slice;
   int index;
-  const ConvShape& s = bare.s;
   int images = std::min(bare.group, s.batch - index * bare.group);
-  int64_t first_in = int64_t{index} * bare.group * s.height * s.width * s.in;
-  int64_t first_out = int64_t{index} * bare.group * s.out_height() * s.out_width() * s.out;
+  int64_t first_in = int64_t{index} * bare.group * s.height * s.width * s.in + slice.in;
+  int64_t first_out = int64_t{index} * bare.group * s.out_height() * s.out_width() * s.out + slice.out;
   float* input = workspace(kInput, bare.group* bare.input.image);
   float* output = workspace(kOutput, bare.group* bare.output.image);
 
@@ -36,12 +37,16 @@ struct Group {
     return tensor != nullptr ? static_cast<Element*>(tensor) + first : nullptr;
   }
 
-  void load_input(const void* values, Activation pre) const {
+  Activation activation(Activation pre) const {
+    return {pre.affine != nullptr ? pre.affine + slice.in : nullptr, pre.slope};
+  }
+
+  void load_input(const void* values, Activation whole) const {
     bare.input.clear_borders(input, images);
     bare.input.template each_line<V>(
-        input, images, s.in,
-        [pre, x = from(values, first_in), in = s.in, canvas = bare.input]<class W>(W, int c, int64_t first,
-                                                                                   float* to) {
+        input, images, bare.s.in,
+        [pre = activation(whole), x = from(values, first_in), in = s.in, canvas = bare.input]<class W>(
+            W, int c, int64_t first, float* to) {
           const bool activates = pre.affine != nullptr;
           const W scale = activates ? load<W>(pre.affine + c) : W{},
                   shift = activates ? load<W>(pre.affine + in + c) : W{};
@@ -54,9 +59,10 @@ struct Group {
 
   void finish_output(const ConvForward& conv, float* sums) const {
     bare.output.template each_line<V>(
-        output, images, s.out,
-        [=, biases = conv.bias, residual = from(conv.residual, first_out), ys = from(conv.y, first_out),
-         out = s.out, canvas = bare.output]<class W>(W, int c, int64_t first, const float* raw) {
+        output, images, bare.s.out,
+        [=, biases = conv.bias + slice.out, residual = from(conv.residual, first_out),
+         ys = from(conv.y, first_out), out = s.out,
+         canvas = bare.output]<class W>(W, int c, int64_t first, const float* raw) {
           const W bias = load<W>(biases + c);
           W sum{}, squares{};
           for (int i = 0; i < canvas.width; ++i) {
@@ -73,9 +79,10 @@ struct Group {
   void load_gradient(const ConvBackward& conv, float* d_bias) const {
     bare.output.clear_borders(output, images);
     bare.output.template each_line<V>(
-        output, images, s.out,
-        [=, d_sums = conv.d_sums, dy = from(conv.dy, first_out), y = from(conv.y, first_out),
-         d_residual = from(conv.d_residual, first_out), out = s.out,
+        output, images, bare.s.out,
+        [=, d_sums = conv.d_sums != nullptr ? conv.d_sums + slice.out : nullptr,
+         dy = from(conv.dy, first_out), y = from(conv.y, first_out),
+         d_residual = from(slice.leads ? conv.d_residual : nullptr, first_out), out = s.out,
          canvas = bare.output]<class W>(W, int c, int64_t first, float* to) {
           const W offset = d_sums != nullptr ? load<W>(d_sums + c) : W{},
                   slope = d_sums != nullptr ? 2 * load<W>(d_sums + out + c) : W{};
@@ -88,14 +95,14 @@ struct Group {
             store(to + i * canvas.pitch, whole);
             sum += whole;
           }
-          add_to(d_bias + c, sum);
+          if (d_bias != nullptr) add_to(d_bias + c, sum);
         });
   }
 
   void finish_gradient(const ConvBackward& conv, float* da, float* d_affine) const {
     bare.input.template each_line<V>(
-        da, images, s.in,
-        [=, pre = conv.pre, xs = from(conv.x, first_in), so_far = from(conv.dx_so_far, first_in),
+        da, images, bare.s.in,
+        [=, pre = activation(conv.pre), xs = from(conv.x, first_in), so_far = from(conv.dx_so_far, first_in),
          dx = from(conv.dx, first_in), in = s.in,
          canvas = bare.input]<class W>(W, int c, int64_t first, const float* raw) {
           const bool activates = pre.affine != nullptr;
@@ -119,43 +126,77 @@ struct Group {
 };
 
 template <class T, class Bare>
-void run_with(Backend&, const Bare& bare, const ConvForward& conv) {
+void run_with(Backend&, const Slices& slices, const std::vector<Bare>& bares, const ConvForward& conv) {
   const ConvShape& s = conv.shape;
-  const int groups = ceil_div(s.batch, bare.group);
+  const int groups = ceil_div(s.batch, bares[0].group);
   std::vector<float> sums(2 * groups * s.out);
-  parallel(groups, [&](int index) {
+  parallel(groups * slices.count, [&](int task) {
+    const int index = task / slices.count;
+    const Slice slice = slices[task % slices.count];
+    const Bare& bare = bares[task % slices.count];
     run_task(bare.set, [&]<class V>(V) {
-      const Group<T, V, Bare> group{bare, index};
+      const Group<T, V, Bare> group{bare, s, slice, index};
       group.load_input(conv.x, conv.pre);
       bare.template forward<V>(group.input, group.output, group.images);
-      group.finish_output(conv, &sums[2 * index * s.out]);
+      group.finish_output(conv, &sums[2 * index * s.out + slice.out]);
     });
   });
   add_rows(sums, 2 * s.out, conv.sums);
 }
 
+// Adds up the parts' weight gradients, [part][slice][gradient_size], into PyTorch's layout.
+template <class Bare>
+void finish_weights(const Slices& slices, const std::vector<Bare>& bares, int parts, float* sum,
+                    float* d_weight) {
+  const size_t each = bares[0].gradient_size(), size = slices.count * each;
+  Spans(static_cast<int64_t>(size), parts).run([&](int64_t begin, int64_t end) {
+    for (int part = 1; part < parts; ++part)
+      std::transform(sum + begin, sum + end, sum + part * size + begin, sum + begin, std::plus());
+  });
+  SlicedWeights<float> gradients(slices, d_weight);
+  const ConvShape& s = slices.shape;
+  const int panels = ceil_div(s.out, 16);
+  Spans(int64_t{slices.count} * panels, 16 * s.in * s.taps()).run([&](int64_t begin, int64_t end) {
+    for (auto panel = static_cast<int>(begin); panel < end; ++panel) {
+      const int i = panel / panels, out = panel % panels * 16, lanes = std::min(16, s.out - out);
+      const SliceWeights<float> to = gradients[i];
+      for (int in = 0; in < s.in; ++in) {
+        bares[i].read_gradient(sum + i * each, out, in, [&](int tap, const Floats<16>& values) {
+          for (int lane = 0; lane < lanes; ++lane) to(out + lane, in, tap) = values[lane];
+        });
+      }
+    }
+  });
+  gradients.write_back();
+}
+
 template <class T, class Bare>
-void run_with(Backend& backend, const Bare& bare, const ConvBackward& conv) {
+void run_with(Backend& backend, const Slices& slices, const std::vector<Bare>& bares,
+              const ConvBackward& conv) {
   // Each part sums a weight gradient of its own, so there are only as many as the work pays for.
   const ConvShape& s = conv.shape;
-  const int groups = ceil_div(s.batch, bare.group);
+  const int groups = ceil_div(s.batch, bares[0].group);
   const int parts = std::min(groups, 4 * std::clamp(static_cast<int>(s.out_pixels() / 8192), 1, 16));
-  const size_t size = bare.gradient_size();
-  const auto d_weight = conv.d_weight != nullptr ? backend.scratch<float>(parts * size) : nullptr;
+  const size_t size = bares[0].gradient_size();
+  const auto d_weight =
+      conv.d_weight != nullptr ? backend.scratch<float>(size * parts * slices.count) : nullptr;
   std::vector<float> d_bias(groups * s.out), d_affine(2 * groups * s.in);
 
-  parallel(parts, [&](int part) {
+  parallel(parts * slices.count, [&](int task) {
+    const int part = task / slices.count;
+    const Slice slice = slices[task % slices.count];
+    const Bare& bare = bares[task % slices.count];
     run_task(bare.set, [&]<class V>(V) {
       const int begin = part * groups / parts, end = (part + 1) * groups / parts;
       for (int index = begin; index < end; ++index) {
-        const Group<T, V, Bare> group{bare, index};
+        const Group<T, V, Bare> group{bare, s, slice, index};
         float* da = conv.dx != nullptr ? workspace(kInputGradient, bare.group * bare.input.image) : nullptr;
-        group.load_gradient(conv, &d_bias[index * s.out]);
+        group.load_gradient(conv, slice.leads ? &d_bias[index * s.out + slice.out] : nullptr);
         if (d_weight) group.load_input(conv.x, conv.pre);
         if (da != nullptr) std::fill_n(da, group.images * bare.input.image, 0.0F);
         bare.template backward<V>(group.input, group.output, group.images, da,
-                                  d_weight ? &d_weight[part * size] : nullptr, index > begin);
-        if (da != nullptr) group.finish_gradient(conv, da, &d_affine[2 * index * s.in]);
+                                  d_weight ? &d_weight[task * size] : nullptr, index > begin);
+        if (da != nullptr) group.finish_gradient(conv, da, &d_affine[2 * index * s.in + slice.in]);
       }
     });
   });
@@ -163,34 +204,29 @@ void run_with(Backend& backend, const Bare& bare, const ConvBackward& conv) {
   add_rows(d_affine, 2 * s.in, conv.d_affine);
   if (!d_weight) return;
   add_rows(d_bias, s.out, conv.d_bias);
-  float* sum = d_weight.get();
-  Spans(static_cast<int64_t>(size), parts).run([&](int64_t begin, int64_t end) {
-    for (int part = 1; part < parts; ++part)
-      std::transform(sum + begin, sum + end, sum + part * size + begin, sum + begin, std::plus());
-  });
-  Spans(s.in, 4 * s.taps() * s.out).run([&](int64_t begin, int64_t end) {
-    for (auto in = static_cast<int>(begin); in < end; ++in) {
-      for (int out = 0; out < s.out; ++out)
-        bare.read_gradient(sum, out, in, conv.d_weight + (out * s.in + in) * s.taps());
-    }
-  });
+  finish_weights(slices, bares, parts, d_weight.get(), conv.d_weight);
+}
+
+template <class T, class Bare, class Conv>
+void run_slices(Backend& backend, InstructionSet set, const Conv& conv) {
+  const Slices slices(conv);
+  std::vector<Bare> bares;
+  bares.reserve(slices.count);
+  SlicedWeights<const float> weights(slices, conv.weight);
+  for (int i = 0; i < slices.count; ++i) {
+    const auto stored = [weight = weights[i]](int out, int in, int tap) {
+      return float{T(weight(out, in, tap))};
+    };
+    bares.emplace_back(backend, set, slices.shape, std::is_same_v<Conv, ConvBackward>, stored);
+  }
+  run_with<T>(backend, slices, bares, conv);
 }
 
 template <class Conv>
 void run_conv(Backend& backend, const Kernel& kernel, const Conv& conv) {
-  const ConvShape& s = conv.shape;
-  constexpr bool kBackward = std::is_same_v<Conv, ConvBackward>;
-  const auto weight = [master = conv.weight, ins = s.in, taps = s.taps()](int out, int in, int tap) {
-    return master[(out * ins + in) * taps + tap];
-  };
-  if (s.type == DType::kBf16) {
-    const auto rounded_weight = [&](int out, int in, int tap) { return float{Bf16(weight(out, in, tap))}; };
-    run_with<Bf16>(backend, Direct(backend, kernel.set, s, kBackward, rounded_weight), conv);
-  } else if (kernel.winograd) {
-    run_with<float>(backend, Winograd(backend, kernel.set, s, kBackward, weight), conv);
-  } else {
-    run_with<float>(backend, Direct(backend, kernel.set, s, kBackward, weight), conv);
-  }
+  if (conv.shape.type == DType::kBf16) return run_slices<Bf16, Direct>(backend, kernel.set, conv);
+  if (kernel.winograd) return run_slices<float, Winograd>(backend, kernel.set, conv);
+  run_slices<float, Direct>(backend, kernel.set, conv);
 }
 
 }  // namespace

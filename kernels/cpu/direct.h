@@ -24,9 +24,10 @@ class Direct {
       for (int in = 0; in < s.in; ++in) taps_.push_back(offset + in);
     }
     weights_ = backward ? pack(backend, panels_, s.taps(), s.in,
-                               [&](int tap, int out, int in) { return weight(out, in, tap); })
-                        : pack(backend, panels_, 1, s.out,
-                               [&](int, int k, int out) { return weight(out, k % s.in, k / s.in); });
+                               [=](int tap, int out, int in) { return weight(out, in, tap); })
+                        : pack(backend, panels_, 1, s.out, [=, ins = s.in](int, int k, int out) {
+                            return weight(out, k % ins, k / ins);
+                          });
   }
 
   template <class V>
@@ -57,9 +58,10 @@ class Direct {
     }
   }
 
-  // Writes the taps of one pair of channels, from the summed gradient.
-  void read_gradient(const float* sum, int out, int in, float* taps) const {
-    for (int tap = 0; tap < s.taps(); ++tap) taps[tap] = sum[gradient_rows_[tap * s.in + in] + out];
+  // One input channel's taps for 16 output channels, from the summed gradient: write(tap, values).
+  void read_gradient(const float* sum, int out, int in, const auto& write) const {
+    for (int tap = 0; tap < s.taps(); ++tap)
+      write(tap, load<Floats<16>>(sum + gradient_rows_[tap * s.in + in] + out));
   }
 
  private:

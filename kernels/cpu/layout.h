@@ -64,14 +64,22 @@ struct Canvas {
 std::shared_ptr<float[]> pack(Backend& backend, const Panels& panels, int count, int cols,
                               const auto& value) {
   auto packed = backend.scratch<float>(count * panels.size());
-  Spans(int64_t{count} * panels.depth, 4 * panels.cols).run([&](int64_t begin, int64_t end) {
-    for (auto row = static_cast<int>(begin); row < end; ++row) {
-      const int matrix = row / panels.depth, k = row % panels.depth;
-      float* to = packed.get() + matrix * panels.size();
-      for (int col = 0; col < panels.cols; ++col)
-        to[panels.at(k, col)] = col < cols ? value(matrix, k, col) : 0.0F;
-    }
-  });
+  // Panel by panel: the writes are then in order, and a transposition reads only a few rows at a time.
+  Spans(panels.cols / panels.width, int64_t{count} * panels.depth * panels.width)
+      .run([&](int64_t begin, int64_t end) {
+        const auto local = value;
+        for (auto first = static_cast<int>(begin * panels.width); first < end * panels.width;
+             first += panels.width) {
+          const int width = panels.width, filled = std::clamp(cols - first, 0, width);
+          for (int matrix = 0; matrix < count; ++matrix) {
+            float* to = packed.get() + matrix * panels.size() + panels.at(0, first);
+            for (int k = 0; k < panels.depth; ++k, to += width) {
+              for (int i = 0; i < filled; ++i) to[i] = local(matrix, k, first + i);
+              std::fill(to + filled, to + width, 0.0F);
+            }
+          }
+        }
+      });
   return packed;
 }
 

@@ -173,10 +173,11 @@ class Winograd {
     }
   }
 
-  void read_gradient(const float* sum, int out, int in, float* taps) const {
-    winograd::transform<6>(
-        winograd::kWeightBack, [&](int y, int x) { return sum[((6 * y + x) * s.in + in) * s.out + out]; },
-        [&](int y, int x, float value) { taps[3 * y + x] = value; });
+  void read_gradient(const float* sum, int out, int in, const auto& write) const {
+    const size_t point = static_cast<size_t>(s.in) * s.out;
+    winograd::transform<6>(winograd::kWeightBack,
+                           winograd::reader<Floats<16>>(sum + in * s.out + out, 6 * point, point),
+                           [&](int y, int x, const Floats<16>& values) { write(3 * y + x, values); });
   }
 
  private:

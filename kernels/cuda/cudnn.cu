@@ -50,7 +50,7 @@ class LoadedCudnn final : public Cudnn {
   void run(const ConvBackward& conv) override { run_unfused(conv); }
 
  private:
-  // The bare convolution of conv_unfused.h. An NHWC filter is [out, tap, in].
+  // The bare convolution of conv_unfused.h. An NHWC filter is [out, tap, in / groups].
   template <class T>
   struct Bare {
     using Result = T;
@@ -113,11 +113,13 @@ class LoadedCudnn final : public Cudnn {
     check(cudnnSetTensor4dDescriptor(d.y.get(), CUDNN_TENSOR_NHWC, type, s.batch, s.out, s.out_height(),
                                      s.out_width()),
           what);
-    check(cudnnSetFilter4dDescriptor(d.w.get(), type, CUDNN_TENSOR_NHWC, s.out, s.in, s.kernel, s.kernel),
+    check(cudnnSetFilter4dDescriptor(d.w.get(), type, CUDNN_TENSOR_NHWC, s.out, s.in / s.groups, s.kernel,
+                                     s.kernel),
           what);
     check(cudnnSetConvolution2dDescriptor(d.conv.get(), s.pad(), s.pad(), s.stride, s.stride, 1, 1,
                                           CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
           what);
+    check(cudnnSetConvolutionGroupCount(d.conv.get(), s.groups), what);
     // Any other setting lets fp32 be rounded to TF32, and fp32 is our oracle.
     const cudnnMathType_t math = s.type == DType::kBf16 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH;
     d.forward = choose<cudnnConvolutionFwdAlgoPerf_t>(cudnnGetConvolutionForwardAlgorithm_v7,
@@ -179,6 +181,7 @@ class LoadedCudnn final : public Cudnn {
   CONMATCH_IMPORT(kLibrary, cudnnCreateConvolutionDescriptor);
   CONMATCH_IMPORT(kLibrary, cudnnDestroyConvolutionDescriptor);
   CONMATCH_IMPORT(kLibrary, cudnnSetConvolution2dDescriptor);
+  CONMATCH_IMPORT(kLibrary, cudnnSetConvolutionGroupCount);
   CONMATCH_IMPORT(kLibrary, cudnnSetConvolutionMathType);
   CONMATCH_IMPORT(kLibrary, cudnnGetConvolutionForwardAlgorithm_v7);
   CONMATCH_IMPORT(kLibrary, cudnnGetConvolutionForwardWorkspaceSize);

@@ -6,7 +6,7 @@
 
 namespace conmatch::emulator {
 
-// An NHWC array. For a filter, n counts output channels and c input channels.
+// An NHWC array. For a filter, n counts output channels and c the input channels of one group.
 struct Extents {
   int n = 0, h = 0, w = 0, c = 0;
 

@@ -37,7 +37,9 @@ cudnnStatus_t check(const Descriptors& descriptors) {
     return bad_parameter("a descriptor has not been set");
   }
   if (x->type != w->type || x->type != y->type) return bad_parameter("the data types differ");
-  if (x->extents.c != w->extents.c) return bad_parameter("the input and the filter differ in channels");
+  if (x->extents.c != w->extents.c * conv->groups)
+    return bad_parameter("the input and the filter differ in channels");
+  if (w->extents.n % conv->groups != 0) return bad_parameter("the groups do not divide the output channels");
   const Extents output{x->extents.n, conv->vertical.output_size(x->extents.h, w->extents.h),
                        conv->horizontal.output_size(x->extents.w, w->extents.w), w->extents.n};
   if (y->extents != output) return bad_parameter("the output does not have the shape that the rest implies");

@@ -98,7 +98,14 @@ cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t conv,
   if (std::min(pad_h, pad_w) < 0 || std::min({u, v, dilation_h, dilation_w}) < 1) {
     return refuse(CUDNN_STATUS_BAD_PARAM, "a padding is negative, or a stride or dilation is not positive");
   }
-  *conv = {{pad_h, u, dilation_h}, {pad_w, v, dilation_w}, mode, compute_type, conv->math};
+  *conv = {{pad_h, u, dilation_h}, {pad_w, v, dilation_w}, mode, compute_type, conv->math, conv->groups};
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t conv, int groups) {
+  if (conv == nullptr) return null_argument();
+  if (groups < 1) return refuse(CUDNN_STATUS_BAD_PARAM, "the number of groups is not positive");
+  conv->groups = groups;
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -122,6 +129,7 @@ Symbols conmatch::emulator::cudnn_symbols() {
           CONMATCH_EXPORT(cudnnSetTensor4dDescriptor),
           CONMATCH_EXPORT(cudnnSetFilter4dDescriptor),
           CONMATCH_EXPORT(cudnnSetConvolution2dDescriptor),
+          CONMATCH_EXPORT(cudnnSetConvolutionGroupCount),
           CONMATCH_EXPORT(cudnnSetConvolutionMathType),
           CONMATCH_EXPORT(cudnnGetConvolutionForwardAlgorithm_v7),
           CONMATCH_EXPORT(cudnnGetConvolutionBackwardDataAlgorithm_v7),

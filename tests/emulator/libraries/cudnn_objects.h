@@ -21,6 +21,7 @@ struct cudnnConvolutionStruct {
   cudnnConvolutionMode_t mode{};
   cudnnDataType_t compute_type{};
   cudnnMathType_t math = CUDNN_DEFAULT_MATH;
+  int groups = 1;
 };
 
 namespace conmatch::emulator {

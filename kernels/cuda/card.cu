@@ -9,6 +9,7 @@
 
 #include "kernels/cuda/cublas.cuh"
 #include "kernels/cuda/cudnn.cuh"
+#include "kernels/cuda/general/conv.cuh"
 #include "kernels/cuda/mma/conv.cuh"
 #include "kernels/cuda/trial.cuh"
 #include "kernels/plain.h"
@@ -62,6 +63,8 @@ class Card : public Stream {
         tiled<Conv>("mma-fused", MmaTile::kFused),
         tiled<Conv>("mma-64", MmaTile::kWide),
         tiled<Conv>("mma-32", MmaTile::kNarrow),
+        {"mma-general", kOrderOfSums, [](const Conv& c) { return general::fits(c.shape); },
+         [this](const Conv& c) { general::run(*this, c); }},
         {"cudnn", kRoundedTwice, [this](const Conv& c) { return cudnn() && cudnn()->fits(c); },
          [this](const Conv& c) { cudnn()->run(c); }},
     };

@@ -57,7 +57,7 @@ struct FinishWeights {
 
 bool fits_shape(const ConvShape& s, bool may_widen) {
   const int64_t elements = std::max(s.in_pixels() * std::max(s.in, kOctet), s.out_pixels() * s.out);
-  return s.type == DType::kBf16 && s.kernel <= 3 && s.stride <= 2 && s.out % kOctet == 0 &&
+  return s.type == DType::kBf16 && s.groups == 1 && s.kernel <= 3 && s.stride <= 2 && s.out % kOctet == 0 &&
          (s.in % kOctet == 0 || (s.in < kOctet && may_widen)) && std::max(s.in, s.out) <= kMostChannels &&
          elements <= INT32_MAX - kMostChannels;
 }

@@ -1,0 +1,12 @@
+// The general tensor-core convolution: any odd kernel, stride and map size, and groups.
+#pragma once
+
+#include "kernels/cuda/stream.cuh"
+
+namespace conmatch::cuda::general {
+
+bool fits(const ConvShape& shape);
+void run(Stream& stream, const ConvForward& conv);
+void run(Stream& stream, const ConvBackward& conv);
+
+}  // namespace conmatch::cuda::general

@@ -50,8 +50,9 @@ Results in_float64(const Problem& p) {
       const int64_t row = pixel / s.out_width() % s.out_height() * s.stride + tap / s.kernel - s.pad();
       const int64_t col = pixel % s.out_width() * s.stride + tap % s.kernel - s.pad();
       if (row < 0 || row >= s.height || col < 0 || col >= s.width) continue;
-      const int64_t first = ((image * s.height + row) * s.width + col) * s.in;
-      for (int64_t in = 0, w = c * s.in * s.taps() + tap; in < s.in; ++in, w += s.taps()) {
+      const int64_t ins = s.in / s.groups,
+                    first = ((image * s.height + row) * s.width + col) * s.in + c / (s.out / s.groups) * ins;
+      for (int64_t in = 0, w = c * ins * s.taps() + tap; in < ins; ++in, w += s.taps()) {
         sum += a[first + in] * p.weight[w], da[first + in] += g * p.weight[w], dw[w] += g * a[first + in];
       }
     }
@@ -178,6 +179,61 @@ TEST_SUITE("conv") {
     }
   }
 
+  TEST_CASE("every kernel is exact with groups, large kernels and long strides") {
+    const auto devices = one_device_a_kernel();
+    constexpr int kMixes[] = {kAll, kDx | kDw | kSoFar};
+    int trial = 0;
+    for (ConvShape shape : {ConvShape{2, 5, 6, 64, 64, 3, 1, {}, 16},
+                            {2, 7, 4, 24, 24, 3, 2, {}, 24},
+                            {3, 4, 5, 6, 15, 3, 1, {}, 3},
+                            {1, 6, 5, 4, 16, 3, 2, {}, 2},
+                            {2, 3, 3, 120, 200, 1, 2, {}, 5},
+                            {1, 5, 5, 40, 60, 3, 1, {}, 2},
+                            {2, 9, 12, 3, 24, 7, 2, {}},
+                            {1, 2, 11, 8, 40, 7, 3, {}},
+                            {2, 9, 7, 16, 8, 3, 4, {}}}) {
+      for (const DType type : {DType::kBf16, DType::kF32}) {
+        shape.type = type;
+        const Problem problem{shape, type == DType::kBf16 ? kMixes[trial++ % 2] : kAll};
+        const Results want = in_float64(problem);
+        for (const auto& device : devices) check(*device, problem, want);
+      }
+    }
+  }
+
+  TEST_CASE("every kind of layer of the other networks is exact, and on a GPU has a tensor-core plan") {
+    const bool cuda = open_tested()->is_cuda();
+    Device device(open_tested(cuda ? "mma-general" : open_tested()->kernels().front()));
+    constexpr DType kType = DType::kBf16;
+    std::vector<Problem> layers{
+        {{2, 30, 27, 3, 64, 7, 2, kType}, kSums | kDw},  // ResNet's stems
+        {{1, 9, 9, 1, 64, 7, 2, kType}, kSums | kDx | kDw},
+        {{1, 5, 5, 64, 128, 3, 2, kType}, kAll},  // its blocks, down to one pixel
+        {{3, 1, 1, 128, 128, 3, 1, kType}, kAll},
+        {{2, 3, 3, 128, 512, 1, 2, kType}, kSums | kDx | kDw | kSoFar},
+        {{2, 1, 1, 2048, 128, 1, 1, kType}, kAll},
+        {{2, 1, 1, 128, 2048, 1, 1, kType}, kAll},
+        {{1, 6, 6, 96, 192, 3, 2, kType}, kAll},  // Shake-26
+        {{2, 4, 4, 32, 96, 1, 1, kType, 2}, kSums | kDx | kDw},
+        {{2, 4, 4, 192, 192, 1, 1, kType, 2}, kSums | kDx | kDw},
+        {{1, 8, 8, 3, 128, 3, 1, kType}, kSums | kDw},  // ConvNet-13
+        {{1, 96, 96, 16, 16, 1, 1, kType}, kDx | kDw},  // WRN-37-2
+    };
+    for (const int each : {4, 8, 16, 32}) {  // ResNeXt
+      for (const int stride : {1, 2})
+        layers.push_back({{1, 3, 3, 32 * each, 32 * each, 3, stride, kType, 32}, kAll});
+    }
+    for (const Problem& layer : layers) {
+      const auto used = check(device, layer, in_float64(layer));
+      INFO(layer.s.name());
+      if (cuda) CHECK((used.first == "mma-general" && used.second == "mma-general"));
+      if (cuda) continue;
+      Problem in_fp32 = layer;
+      in_fp32.s.type = DType::kF32;
+      check(device, in_fp32, in_float64(in_fp32));
+    }
+  }
+
   TEST_CASE("every layer of WRN-28-2 and WRN-28-8 is exact, and on a GPU has a tensor-core plan") {
     const bool cuda = open_tested()->is_cuda();
     const auto devices = one_device_a_kernel(cuda ? "mma" : open_tested()->kernels().front());
@@ -198,6 +254,7 @@ TEST_SUITE("conv") {
       for (const auto& device : devices) {
         const std::string& kernel = device->backend().plans.preferred;
         if (layer.s.out > 64 && kernel == "mma-fused") continue;
+        if (kernel == "mma-general") continue;  // it has the other networks' layers, above
         if (layer.s.in <= 32 && layer.s.out <= 32 && kernel == "mma-64") continue;
         const auto used = check(*device, layer, want);
         INFO(layer.s.name());

@@ -1,4 +1,4 @@
-"""The machine code that nvcc made of the tensor-core convolution, for every card."""
+"""The machine code that nvcc made of the tensor-core convolutions, for every card."""
 
 import collections
 import os
@@ -8,6 +8,8 @@ import unittest
 from pathlib import Path
 
 from program import BIN
+
+KERNELS = {"conv_kernel": 17, "implicit_gemm": 4}  # instances for each card
 
 
 def cuobjdump(*flags):
@@ -20,11 +22,11 @@ def cuobjdump(*flags):
 def convolution_kernels():
     """(card, kernel) -> how often each instruction occurs."""
     kernels = {}
-    names = set(re.findall(r"Function (\w*conv_kernel\w*):", cuobjdump("-res-usage")))
+    names = set(re.findall(rf"Function (\w*(?:{'|'.join(KERNELS)})\w*):", cuobjdump("-res-usage")))
     for section in cuobjdump("-sass", "-fun", ",".join(names)).split("code for ")[1:]:
         card = section.split()[0]
         for function in section.split("Function : ")[1:]:
-            if "conv_kernel" in (name := function.split()[0]):
+            if (name := function.split()[0]) in names:
                 instructions = re.findall(r"^\s+/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)", function, re.M)
                 kernels[card, name] = collections.Counter(instructions)
     return kernels
@@ -38,7 +40,9 @@ class SassTest(unittest.TestCase):
 
     def test_tensor_cores_wide_accesses_and_no_spills(self):
         kernels = convolution_kernels()
-        self.assertEqual(len(kernels), 17 * len(os.environ["CONMATCH_CARDS"].split(",")))
+        cards = len(os.environ["CONMATCH_CARDS"].split(","))
+        for family, instances in KERNELS.items():
+            self.assertEqual(sum(family in name for _, name in kernels), instances * cards)
         for kernel, instructions in kernels.items():
             with self.subTest(kernel):
                 self.assertIn("HMMA.16816.F32.BF16", instructions)

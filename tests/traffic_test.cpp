@@ -34,11 +34,16 @@ TEST_SUITE("traffic") {
   TEST_CASE(
       "each convolution kernel moves what its estimate says, in whole sectors and without bank conflicts") {
     std::set<std::string> kernels;
-    for (const char* plan : {"mma-fused", "mma-64", "mma-32"}) {
+    for (const std::string plan : {"mma-fused", "mma-64", "mma-32", "mma-general"}) {
       Device device(open_tested(plan));
       Backend& backend = device.backend();
       for (const OpCase& op : op_table({4, 0, 32, 2, 10, 10, DType::kBf16})) {
         if (!op.name.starts_with("conv ") || op.name.ends_with("add")) continue;
+        // The general kernel takes the layers that Wide ResNets lack.
+        const int in = op.inputs[0].shape.back();
+        const bool grouped = op.inputs[1].shape[1] < in,
+                   other = grouped || in > 128 || op.inputs[1].shape[2] > 3;
+        if (other != (plan == "mma-general")) continue;
         const Tensors inputs = make_inputs(device, op), seeds = make_seeds(op.run(inputs));
         const auto both_passes = [&] { grad(op.run(inputs), seeds, variables_among(inputs)); };
         both_passes();
@@ -56,7 +61,7 @@ TEST_SUITE("traffic") {
             CHECK(counts.bytes_accessed >= 32 * counts.sectors_requested);
           CHECK(multiplied >= launch.cost.flops);
           // Where tiles are full, only the bias gradient adds to the useful products.
-          const bool full = launch.job.find("k3 s1") != std::string::npos && op.inputs[0].shape.back() >= 32;
+          const bool full = launch.job.find("k3 s1") != std::string::npos && in >= 32 && !grouped;
           if (full) CHECK(multiplied <= 1.06 * launch.cost.flops);
           MESSAGE(launch.job, " by ", launch.plan, ": ", counts.sectors_requested, " sectors requested, ",
                   counts.sectors_touched, " touched");
@@ -66,7 +71,7 @@ TEST_SUITE("traffic") {
         backend.watch = nullptr;
       }
     }
-    CHECK(kernels.size() == 17);
+    CHECK(kernels.size() == 17 + 4);
   }
 
   TEST_CASE("a card on paper lists the launches that the emulator runs") {

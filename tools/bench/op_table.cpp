@@ -48,7 +48,7 @@ OpCase convolution(const OpSizes& z, int side, int in, int out, int kernel, int 
   return op;
 }
 
-// The layers of a Wide ResNet.
+// The layers of a Wide ResNet, and three others.
 std::vector<OpCase> convolutions(const OpSizes& z) {
   std::vector<OpCase> ops{convolution(z, z.side, 3, 16, 3, 1, kSums | kNoInputGradient)};
   for (int group = 0, in = 16, side = z.side; group < 3; ++group) {
@@ -62,6 +62,14 @@ std::vector<OpCase> convolutions(const OpSizes& z) {
     ops.push_back(convolution(z, side, out, out, 3, 1, kPre | kAdd | kSums));
     ops.push_back(convolution(z, side, out, out, 3, 1, kPre | kAdd));
   }
+  // Of other networks: ResNet's stem, a bottleneck's wide end, and a layer of ResNeXt in groups of 4
+  // channels.
+  const int last = ceil_div(z.side, 8), width = 64 * z.k;
+  ops.push_back(convolution(z, z.side, 3, 64, 7, 2, kSums | kNoInputGradient));
+  ops.push_back(convolution(z, last, 4 * width, 2 * width, 1, 1, kPre | kSums));
+  OpCase& grouped = ops.emplace_back(convolution(z, ceil_div(z.side, 4), width, width, 3, 1, kPre | kSums));
+  grouped.name += text(" g", width / 4);
+  grouped.inputs[1] = {{width, 4, 3, 3}, DType::kF32, -1.0F / 6, 1.0F / 6};
   return ops;
 }
 

@@ -66,6 +66,7 @@ class Linear {
   Linear(const Scope& scope, int in, int out);
   Linear(const Scope& scope, int in, int out, Initializer weight, Initializer bias);
   Tensor operator()(const Pass& pass, const Tensor& x) const;
+  const Parameter& bias() const { return bias_; }
 
  private:
   const Parameter &weight_, &bias_;

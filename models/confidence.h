@@ -52,7 +52,9 @@ class ConfidenceNet {
     }
 
     Tensor operator()(const Pass& pass, const Tensor& x) const {
-      const Tensor h = relu_first ? maximum(0, linear(pass, x)) : linear(pass, x);
+      Tensor h = relu_first ? maximum(0, linear(pass, x)) : linear(pass, x);
+      // Batch norm ignores an offset, and without this one the small variances here lose fewer digits.
+      if (bn && relu_first) h = h - maximum(0, detach(pass[linear.bias()]));
       return bn ? activate(h, (*bn)(pass, with_sums(h))) : h;
     }
   };

@@ -14,8 +14,8 @@ Joint Base::forward(Step& s, const Views& strong) const {
   return s.forward(views);
 }
 
-Base::Losses Base::losses(Step& s, const Joint& out, const Views& strong) {
-  const Tensor l_sup = supervised(s, out[kLabeled].logits);
+Base::Losses Base::losses(Step& s, const Joint& out, const Views& strong, const Term& sup) {
+  const Tensor l_sup = sup(s, supervised(s, out[kLabeled].logits));
   const Targets t = targets(s, out);
   const Tensor l_u =
       sum_over(strong, [&](View v) { return mean(cross_entropy(t.q, out[v].logits), t.weight); });

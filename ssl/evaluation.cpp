@@ -49,10 +49,21 @@ Evaluation evaluate(const Network& network, const Method* method, const Augmente
                     area_under_roc(probabilities, right),
                     area_under_roc(confidences, right),
                     std::accumulate(losses.begin(), losses.end(), 0.0) / count};
+  if (!confidences.empty()) result.confident = selection(confidences, 0, right);  // they are logits
   for (int c = 0; c < classes; ++c) {
     result.per_class.push_back(sizes[c] > 0 ? std::optional(100.0 * hits[c] / sizes[c]) : std::nullopt);
   }
   return result;
+}
+
+Selection selection(const std::vector<float>& scores, float least, const std::vector<bool>& right) {
+  double selected = 0, both = 0;
+  for (size_t i = 0; i < scores.size(); ++i) {
+    if (scores[i] >= least) ++selected, both += right[i] ? 1 : 0;
+  }
+  const auto correct = static_cast<double>(std::ranges::count(right, true));
+  return both == 0 ? Selection{}
+                   : Selection{both / selected, both / correct, 2 * both / (selected + correct)};
 }
 
 std::optional<double> area_under_roc(const std::vector<float>& scores, const std::vector<bool>& right) {

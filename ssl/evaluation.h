@@ -5,18 +5,25 @@
 
 namespace conmatch {
 
+// How well the rows that a score selects match the right ones. Each is 0 where its divisor is.
+struct Selection {
+  double precision, recall, f1;
+};
+
 struct Evaluation {
   double accuracy;                               // percent
   std::vector<std::optional<double>> per_class;  // empty for a class without test images
   // How well a score tells right predictions from wrong ones: the greatest probability, and the method's own.
   std::optional<double> softmax_auc, confidence_auc;
-  double loss;  // the mean cross-entropy
+  double loss;                           // the mean cross-entropy
+  std::optional<Selection> confident{};  // the rows whose learned confidence is at least a half
 };
 
 // `images` are uint8, on the device. `method` may be null.
 Evaluation evaluate(const Network& network, const Method* method, const Augmenter& augmenter,
                     const Tensor& images, const std::vector<int>& labels);
 
+Selection selection(const std::vector<float>& scores, float least, const std::vector<bool>& right);
 // The chance that a right row scores above a wrong one, ties counting half. Empty unless there are both.
 std::optional<double> area_under_roc(const std::vector<float>& scores, const std::vector<bool>& right);
 

@@ -86,8 +86,11 @@ void Learner::prepare() {
   if (done == 0) {
     if (augmenter_.whitening) augmenter_.whitening->fit(batches_.images);
     const Step s = draw(stages_.back());
-    setup_.network->initialize(s.aside("first").without_gradient(),
-                               [&] { return s.images({s.unlabeled.images ? kWeak : kLabeled}); });
+    setup_.network->initialize(s.aside("first").without_gradient(), [&] {
+      return s.images(!s.labeled.images    ? Views{kWeak}
+                      : s.unlabeled.images ? Views{kLabeled, kWeak}
+                                           : Views{kLabeled});
+    });
   }
   if (done == steps_ - setup_.steps && setup_.begin) setup_.begin();
 }

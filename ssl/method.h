@@ -108,12 +108,13 @@ struct Base {
   // Its further terms, weighted, if it has any.
   virtual Tensor extras(Step&, const Targets&, const Joint&, const Views& /*strong*/) { return {}; }
 
-  // The joint pass, and its three kinds of term. L_u is summed over the strong views.
+  // The joint pass, and its three kinds of term. L_u is summed over the strong views, and alone has no weight
+  // yet.
   struct Losses {
     Tensor sup, u, extras;
   };
   Joint forward(Step& s, const Views& strong) const;
-  Losses losses(Step& s, const Joint& out, const Views& strong);
+  Losses losses(Step& s, const Joint& out, const Views& strong, const Term& sup);
 };
 
 // The sum of term(view) over the views.

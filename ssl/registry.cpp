@@ -50,8 +50,8 @@ struct WeakToStrong final : Method {
   WeakToStrong(Setup& setup, BaseFactory* make) : Method(setup), base(make(setup)) {}
 
   Tensor loss(Step& s) override {
-    const Base::Losses l = base->losses(s, base->forward(s, {kStrong}), {kStrong});
-    const Tensor l_sup = sup(s, l.sup), both = l_sup + u(s, l.u);
+    const Base::Losses l = base->losses(s, base->forward(s, {kStrong}), {kStrong}, sup);
+    const Tensor both = l.sup + u(s, l.u);
     return l.extras ? both + l.extras : both;
   }
 };

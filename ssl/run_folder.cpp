@@ -28,6 +28,10 @@ void add_scores(json& object, const Evaluation& evaluation) {
   object["accuracy"] = rounded(evaluation.accuracy);
   if (evaluation.softmax_auc) object["softmax_auc"] = rounded(*evaluation.softmax_auc);
   if (evaluation.confidence_auc) object["confidence_auc"] = rounded(*evaluation.confidence_auc);
+  if (!evaluation.confident) return;
+  object["confidence_precision"] = rounded(evaluation.confident->precision);
+  object["confidence_recall"] = rounded(evaluation.confident->recall);
+  object["confidence_f1"] = rounded(evaluation.confident->f1);
 }
 
 }  // namespace

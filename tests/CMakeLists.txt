@@ -3,11 +3,14 @@ conmatch_use_headers(conmatch_doctest doctest doctest/doctest.h doctest/doctest 
 
 # The tests are plain C++: compiled once, and linked with the real back end and with the emulated one.
 add_library(conmatch_test_cases OBJECT
-  support/main.cpp bench_test.cpp conv_test.cpp host_test.cpp ops_test.cpp training_test.cpp vectors_test.cpp)
+  support/main.cpp bench_test.cpp conv_test.cpp host_test.cpp method_vectors_test.cpp methods_test.cpp
+  ops_test.cpp random_test.cpp reference_test.cpp training_test.cpp vectors_test.cpp)
 target_link_libraries(conmatch_test_cases PUBLIC conmatch_options conmatch_dependencies conmatch_doctest)
 target_compile_definitions(conmatch_test_cases PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS CONMATCH_TEST_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/vectors")
 target_compile_options(conmatch_test_cases PRIVATE -O1)  # they take longer to compile than to run
+set_source_files_properties(method_vectors_test.cpp random_test.cpp training_test.cpp vectors_test.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)
 
 conmatch_add_program(conmatch-tests conmatch_test_cases conmatch_measure conmatch_core)
 conmatch_add_program(conmatch-textures conmatch_core)
@@ -31,7 +34,7 @@ function(conmatch_add_suites program device)
       FAIL_REGULAR_EXPRESSION "assertions: +0 ")
   endforeach()
 endfunction()
-conmatch_add_suites(conmatch-tests cpu host vectors ops conv training bench)
+conmatch_add_suites(conmatch-tests cpu host vectors reference ops conv training methods networks recipes bench)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 function(conmatch_add_script name)
@@ -59,7 +62,8 @@ conmatch_add_program(conmatch-emulated conmatch_cli conmatch_flags conmatch_core
 conmatch_add_program(conmatch-bench-emulated conmatch_bench conmatch_measure conmatch_flags conmatch_core_emulated)
 conmatch_add_program(conmatch-tests-emulated conmatch_test_cases conmatch_measure conmatch_core_emulated conmatch_cuda_options)
 target_sources(conmatch-tests-emulated_program PRIVATE plans_test.cpp traffic_test.cpp)
-conmatch_add_suites(conmatch-tests-emulated cuda vectors ops conv training bench plans traffic)
+conmatch_add_suites(conmatch-tests-emulated cuda vectors reference ops conv training methods bench plans traffic)
+set_property(TEST methods-cuda APPEND PROPERTY ENVIRONMENT CONMATCH_TEST_BRIEF=1)
 conmatch_add_script(emulated)
 
 # cuobjdump is not part of every toolkit. tools/test then installs NVIDIA's wheel of it.

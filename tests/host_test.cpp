@@ -64,7 +64,7 @@ TEST_SUITE("host") {
     backward(loss);
     CHECK(destination.read()[0] == 31);
     CHECK_FAILS(backward(loss), "used up");
-    CHECK_FAILS(w + Tensor::lasting(device, {2}), "add: expected the shape [2], got [1]");
+    CHECK_FAILS(filled(device, {2, 3}, 1) + filled(device, {2}, 1), "add: [2] does not go with [2, 3]");
   }
 
   TEST_CASE("Wide ResNets have the published numbers of parameters") {
@@ -72,7 +72,7 @@ TEST_SUITE("host") {
     for (const auto& [name, classes, count] :
          {std::tuple("wrn-28-2", 10, 1469642), {"wrn-28-8", 100, 23409092}}) {
       ParameterGroup group(device, {});
-      make_network(name, {group}, 3, classes);
+      make_network(name, {group}, {32, 32, 3, classes});
       const int64_t wanted = count;
       CHECK(group.count() == wanted);
     }
@@ -81,7 +81,7 @@ TEST_SUITE("host") {
   TEST_CASE("a whole network's gradient matches finite differences") {
     Device device(open_cpu());
     ParameterGroup group(device, {3});
-    const auto network = make_network("wrn-16-2", {group}, 3, 4);
+    const auto network = make_network("wrn-16-2", {group}, {32, 32, 3, 4});
     group.allocate();
     const OpInput input{{6, 8, 8, 3}, DType::kF32, -2, 2, false};
     const Tensor images = make_input(device, input, random_values(input, 1)),

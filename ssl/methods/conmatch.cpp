@@ -16,15 +16,15 @@ Views ConMatch::views_for(const std::string& setting) const {
 }
 
 Tensor ConMatch::total(Step& s, const Base::Losses& l, const std::function<Tensor()>& l_ccr) const {
-  const Tensor l_sup = sup(s, l.sup), l_un = un_(s, l.u);
+  const Tensor l_un = un_(s, l.u);
   const Tensor unlabeled = l_ccr ? l_un + ccr_(s, l_ccr()) : l_un;
-  const Tensor ours = l_sup + s[Schedule::ramp(1, ramp_)] * unlabeled;
+  const Tensor ours = l.sup + s[Schedule::ramp(1, ramp_)] * unlabeled;
   return l.extras ? ours + l.extras : ours;
 }
 
 Stage ConMatch::encoder_stage(const std::set<std::string>& frozen) {
   const auto base_alone = [this](Step& s) {
-    return total(s, base_->losses(s, base_->forward(s, {kI}), {kI}), {});
+    return total(s, base_->losses(s, base_->forward(s, {kI}), {kI}, sup), {});
   };
   return {"encoder", encoder_steps_, base_alone, frozen};
 }
@@ -36,7 +36,7 @@ Tensor ConMatch::classifier_loss(Step& s, const Joint& out, const Tensor& c_i, c
     const Tensor q = ccr_temperature_ > 0 ? softmax(z / ccr_temperature_) : row_max(z).index;
     return mean(cross_entropy(q, out[student].logits), detach(c));
   };
-  const Tensor loss = total(s, base_->losses(s, out, un_views_), [&] {
+  const Tensor loss = total(s, base_->losses(s, out, un_views_, sup), [&] {
     const Tensor i_teaches_j = teach(kI, s.log("confidence", s.show("c_i", c_i)), kJ);
     return i_teaches_j + teach(kJ, s.show("c_j", c_j), kI);
   });

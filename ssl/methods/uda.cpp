@@ -16,11 +16,9 @@ struct Uda final : Base {
 
   // Training signal annealing: a labeled row that is already learned too well sits the step out.
   Tensor supervised(Step& s, const Tensor& z_x) const override {
-    if (tsa == "none") return labeled_loss(s, z_x);
-    const Tensor r = s[Schedule::ramp(1, setup.steps)];
-    const Tensor a = tsa == "linear" ? r : tsa == "exp" ? exponential(5 * (r - 1)) : 1 - exponential(-5 * r);
-    const double chance = 1.0 / z_x.cols();
-    const Tensor eta = s.log("eta", chance + (1 - chance) * a);
+    const Tensor r = s[Schedule::ramp(1, tsa == "none" ? 0 : setup.steps)];
+    const Tensor a = tsa == "exp" ? exponential(5 * (r - 1)) : tsa == "log" ? 1 - exponential(-5 * r) : r;
+    const Tensor eta = s.log("eta", 1 - (1 - 1.0 / z_x.cols()) * (1 - a));
     return mean(cross_entropy(s.labeled.labels, z_x), s.show("mask_sup", eta >= row_max(guess(z_x)).value));
   }
 };

@@ -135,7 +135,7 @@ def cases() -> list[Json]:
         on_base("uda", (40, 41), threshold=0.7),
         # Soft targets at the first step; by the second rho has reached its floor.
         on_base("dash", (35, 95), warm_steps=0, rho_hat=2, period=5),
-        on_base("remixmatch", (0, 1), align_momentum=0.75),
+        on_base("remixmatch", (0, 1), state_momentum=0.75),
         on_base("comatch", range(8), **COMATCH),
         on_base("selfmatch", (40, 41), simclr_steps=0, threshold=0.7),
         on_base("less", (0, 1), **LESS),

@@ -146,7 +146,7 @@ def mixmatch(run: Run, batch: Batch) -> Terms:
 
 def aligned_guess(run: Run, p_w: Tensor) -> Tensor:
     """ReMixMatch's target. Updates the average prediction, then uses it."""
-    momentum = run.get("align_momentum", 0.999)
+    momentum = run.get("state_momentum", 0.999)
     mean = p_w.mean(0)
     average = momentum * run.state.get("p_avg", mean) + (1 - momentum) * mean
     run.state["p_avg"] = average
@@ -212,5 +212,5 @@ def cases() -> list[Json]:
         case("ict", lambda_u=50, ramp=40),
         case("ict", "logits", lambda_u=50, ramp=40, mix_logits=True),
         case("mixmatch"),
-        case("remixmatch", ramp=4, align_momentum=0.75),
+        case("remixmatch", ramp=4, state_momentum=0.75),
     ]

@@ -23,9 +23,12 @@ inline std::unique_ptr<Backend> open_plain_cpu() {
   return backend;
 }
 
-inline Path vectors_file(const char* name) {
+// CONMATCH_VECTORS names another folder, which need not have the project's own reference.json.
+inline Path vectors_file(const std::string& name) {
   const char* folder = std::getenv("CONMATCH_VECTORS");
-  return Path(folder != nullptr && *folder != '\0' ? folder : CONMATCH_TEST_VECTORS) / name;
+  const bool elsewhere =
+      folder != nullptr && *folder != '\0' && (name != "reference.json" || exists(Path(folder) / name));
+  return Path(elsewhere ? folder : CONMATCH_TEST_VECTORS) / name;
 }
 
 // A folder that goes when the test ends.

@@ -1,7 +1,10 @@
 #include "tools/bench/op_table.h"
 
+#include "data/jitter.h"
 #include "data/views.h"
 #include "engine/meter.h"
+#include "engine/ops/maps.h"
+#include "engine/ops/random.h"
 #include "engine/parameters.h"
 
 namespace conmatch {
@@ -112,9 +115,71 @@ OpCase optimiser(const OpSizes& z) {
   const OpInput flat = fixed({z.side < 32 ? 1000 : 367000 * z.k * z.k});  // about a WRN-28-k
   return {"sgd_and_average", {flat, flat, flat, flat, fixed({1}, 0, 1), fixed({1}, 0, 1)}, [](In x) {
             const FlatParameters p{copy_of(x[0]), x[1], copy_of(x[2]), copy_of(x[3]), x[0].elements() / 2};
-            sgd_and_average(p, {x[4], x[5], 0.9F, 0.1F});
+            sgd_and_average(p, {x[4], x[5], 0.1F}, 0.9F);
             return Tensors{p.values, p.velocity, p.average};
           }};
+}
+
+// What ConMatch on a Wide ResNet does without.
+std::vector<OpCase> other_ops(const OpSizes& z) {
+  const int u = z.unlabeled, c = z.classes, d = 16 * z.k;
+  const OpInput row{{u}}, logits{{u, c}}, map{{u, z.side, z.side, d}, z.type}, step = integers({1}, 3, 4);
+  const OpInput flat = fixed({1000}), share = fixed({1}, 0.5F, 1);
+  const auto one = [](const char* name, const std::vector<OpInput>& inputs,
+                      const std::function<Tensor(In)>& op) {
+    return OpCase{name, inputs, [op](In x) { return Tensors{op(x)}; }};
+  };
+  return {
+      one("minimum", {row, row}, [](In x) { return minimum(x[0], x[1]); }),
+      one("exponential", {row}, [](In x) { return exponential(x[0]); }),
+      one("logarithm", {positive({u})}, [](In x) { return logarithm(x[0]); }),
+      one("multiply by a row", {logits, {{c}}}, [](In x) { return x[0] * x[1]; }),
+      one("divide by a column", {logits, positive({u, 1})}, [](In x) { return x[0] / x[1]; }),
+      one("add one variable", {{{1}}, logits}, [](In x) { return x[0] + x[1]; }),
+      one("log_softmax", {logits}, [](In x) { return log_softmax(x[0]); }),
+      one("one_hot", {integers({u}, -1, c)}, [=](In x) { return one_hot(x[0], c); }),
+      one("sort_top", {fixed({u, c})}, [](In x) { return sort_top(x[0], 5); }),
+      one("row_sum", {logits}, [](In x) { return row_sum(x[0]); }),
+      one("batch_mean", {logits}, [](In x) { return batch_mean(x[0]); }),
+      one("transpose", {fixed({u, c})}, [](In x) { return transpose(x[0]); }),
+      one("join_rows", {fixed({u, c}), fixed({1, c})}, join_rows),
+      one("places_in_batch", {step}, [=](In x) { return places_in_batch(x[0].device(), u); }),
+      one("batch_norm mean only", {{{u + 1, d}}, {{d}}, fixed({d})},
+          [](In x) {
+            return batch_norm_affine(with_sums(x[0]), {}, x[1], {x[2], x[2]}, {0, true});
+          }),
+
+      one("add_up", {map, affine(d), map},
+          [](In x) {
+            return add_up({{x[0], x[1]}, {x[2]}}, 0);
+          }),
+      one("add_up shaken", {map, map, affine(d), map, affine(d), fixed({u}, 0, 1)},
+          [](In x) {
+            return add_up({{x[0]}, {x[1], x[2], x[5]}, {x[3], x[4], 1 - x[5]}}, 1);
+          }),
+      one("max_pool 2", {map}, [](In x) { return max_pool(x[0], 2); }),
+      one("max_pool 3", {map}, [](In x) { return max_pool(x[0], 3); }),
+      one("crop_border", {map}, [](In x) { return crop_border(x[0]); }),
+      one("stack_diagonals", {map}, [](In x) { return stack_diagonals(x[0]); }),
+      one("turn", {{{u, z.side, z.side, 3}, z.type, -2, 2, false}, integers({u}, 0, 4)},
+          [](In x) { return turn(x[0], x[1]); }),
+
+      one("dropout", {map, step}, [](In x) { return dropout(x[0], 0.5F, {7}, x[1]); }),
+      one("add_noise", {{{u, z.side, z.side, 3}, z.type}, step},
+          [](In x) { return add_noise(x[0], 0.15F, {7}, x[1]); }),
+      one("random_uniform", {step}, [=](In x) { return random_uniform(u, {7}, x[0]); }),
+      one("random_permutation", {step}, [=](In x) { return random_permutation(u, {7}, x[0]); }),
+      one("random_beta", {step}, [](In x) { return random_beta(0.75, {7}, x[0]); }),
+      one("crop_and_jitter", {integers({u, z.side, z.side, 3}, 0, 256, DType::kU8), step},
+          [](In x) { return crop_and_jitter(x[0], true, {7}, x[1]); }),
+      {"adam_and_average",
+       {flat, flat, flat, flat, fixed({1000}, 0, 1), share, share},
+       [](In x) {
+         const FlatParameters p{copy_of(x[0]), x[1], copy_of(x[2]), copy_of(x[3]), 500, copy_of(x[4])};
+         adam_and_average(p, {x[5], x[6], 0.1F}, x[5], x[6]);
+         return Tensors{p.values, p.velocity, p.squares, p.average};
+       }},
+  };
 }
 
 }  // namespace
@@ -175,7 +240,7 @@ std::vector<OpCase> op_table(const OpSizes& z) {
              return Tensors{top.value, top.index};
            }},
           {"row_dot", {fixed({u, d}), fixed({u, d})}, [](In x) { return Tensors{row_dot(x[0], x[1])}; }},
-          {"unit_rows", {fixed({n, d})}, [](In x) { return Tensors{unit_rows(x[0], 1e-6F)}; }},
+          {"unit_rows", {OpInput{{n, d}}}, [](In x) { return Tensors{unit_rows(x[0], 1e-6F)}; }},
           {"keep_top", {fixed({n, c})}, [](In x) { return Tensors{keep_top(x[0], 5)}; }},
           {"mean", {row, fixed({u})}, [](In x) { return Tensors{mean(x[0], x[1])}; }},
 
@@ -232,6 +297,7 @@ std::vector<OpCase> op_table(const OpSizes& z) {
              return Tensors{totals};
            }},
       });
+  std::ranges::move(other_ops(z), std::back_inserter(ops));
   return ops;
 }
 

@@ -1,0 +1,148 @@
+// What every method and network inherits by being registered, and every recipe by being built in.
+#include <utility>
+
+#include "ssl/checkpoint.h"
+#include "ssl/model_file.h"
+#include "ssl/recipes.h"
+#include "tests/support/short_run.h"
+
+namespace conmatch {
+namespace {
+
+// Changes every label outside the split that can change without moving the split.
+Dataset scrambled(Dataset data, const std::vector<int>& split) {
+  int changes = 0;
+  for (int i = 0; i < data.train.size(); ++i) {
+    const int label = std::exchange(data.train.labels[i], (data.train.labels[i] + 1) % 4);
+    const bool same_split = std::ranges::count(split, i) == 0 && choose_labeled(data, 8, 0) == split;
+    same_split ? void(++changes) : void(data.train.labels[i] = label);
+  }
+  REQUIRE(changes > 0);
+  return data;
+}
+
+void check_replay_and_resume(Device& device, const Table& settings, const Dataset& data, const Arrays& eager,
+                             const std::vector<int>& stops) {
+  const TemporaryFolder folder;
+  for (const int stop_at : stops) {
+    Run part(device, settings, device.backend().fastest_type(), data);
+    if (stop_at != stops.front()) read_checkpoint(folder.path / "new", part.learner.state());
+    part.stop_at = stop_at;
+    CHECK(part.train() == (stop_at < 0));
+    if (stop_at > 0) write_checkpoint(folder.path / "new", folder.path / "old", part.learner.state());
+    if (stop_at < 0)
+      CHECK_MESSAGE((part.state() == eager), "in ", stops.size(), " parts, it differs from an eager run");
+  }
+}
+
+TEST_SUITE("methods") {
+  TEST_CASE("each term counts, hidden labels do not, replay equals eager, and resumed equals unbroken") {
+    Device device(open_tested());
+    const DType precision = device.backend().fastest_type();
+    // The emulator needs minutes for all of it, so there one run stands for the last three checks.
+    const bool brief = std::getenv("CONMATCH_TEST_BRIEF") != nullptr;
+    for (const Table& settings : all_methods()) {
+      if (brief && settings.contains("base")) continue;
+      INFO(described(settings));
+      Run eager(device, settings, precision);
+      std::vector<std::vector<float>> gradients;
+      std::set<std::string> terms;
+      eager.train_eagerly([&] {
+        gradients.push_back(eager.gradients());
+        for (const auto& [name, value] : eager.learner.meter().start_reading()()) {
+          CHECK(std::isfinite(value));
+          if (name.starts_with("loss_")) terms.insert(name.substr(5));
+        }
+        return true;
+      });
+
+      const Dataset hidden = scrambled(Run::textures(), eager.learner.labeled());
+      check_replay_and_resume(device, settings, hidden, eager.state(), {5, -1});
+      if (brief) continue;
+      check_replay_and_resume(device, settings, hidden, eager.state(), {-1});
+      check_replay_and_resume(device, settings, Run::textures(), eager.state(), {2, 3, 5, -1});
+
+      const Table in_force = eager.settings.in_force();
+      for (const std::string& term : terms) CHECK(in_force.contains("lambda_" + term));
+      for (const auto& entry : in_force) {
+        if (!entry.first.starts_with("lambda_")) continue;
+        Table without = settings;
+        without[entry.first] = "0";
+        Run other(device, without, precision);
+        size_t same = 0;
+        other.train_eagerly(
+            [&] { return other.gradients() == gradients[same] && ++same < gradients.size(); });
+        CHECK_MESSAGE(same < gradients.size(), entry.first, " = 0 changes no gradient");
+      }
+    }
+    CHECK(device.backend().plans.dropped.empty());
+  }
+}
+
+TEST_SUITE("networks") {
+  TEST_CASE(
+      "each trains with its noise, replays as it runs eagerly, and scores the same from its model file") {
+    Device device(open_tested());
+    const Dataset data = make_texture_dataset(16, 8, 16);
+    const DType precision = device.backend().fastest_type();
+    for (const NetworkFamily& family : network_families()) {
+      const Table settings{{"model", &family == network_families().data() ? "wrn-10-1" : family.pattern},
+                           {"method", "pseudo-label"},
+                           {"steps", "2"},
+                           {"lr", "0.001"},
+                           {"batch", "3"}};
+      INFO(described(settings));
+      const TemporaryFolder folder;
+      Run eager(device, settings, precision, data);
+      eager.train_eagerly();
+      check_replay_and_resume(device, settings, data, eager.state(), {-1});
+      const double loss = eager.learner.evaluate().loss;
+      write_model(folder.path / "model", eager.learner, data);
+      CHECK(evaluate_model(folder.path / "model", device, precision, data).loss == loss);
+    }
+    CHECK(device.backend().plans.dropped.empty());
+  }
+
+  TEST_CASE("an image size that a network cannot take is refused, with the networks that can") {
+    Device device(open_tested());
+    ParameterGroup group(device, {});
+    CHECK_FAILS(make_network("convnet-13", {group}, {8, 8, 3, 10}),
+                "at least 12; the models that can are wrn-D-K, wrn-37-2, shake-26");
+    CHECK_FAILS(make_network("shake-26", {group}, {32, 30, 3, 10}), "multiples of 4");
+    CHECK_FAILS(make_network("wrn-D-K", {group}, {32, 32, 3, 10}), "unknown model");
+  }
+}
+
+TEST_SUITE("recipes") {
+  TEST_CASE("each loads under every method that it names, and stays finite for a few steps") {
+    Device device(open_tested());
+    const Dataset data = make_texture_dataset(16, 4, 12);
+    std::set<std::string> models_seen;
+    for (const Recipe& recipe : recipes()) {
+      std::set<std::string> named{recipe.method()};
+      for (const auto& [key, value] : recipe.entries) {
+        const size_t dot = key.find('.');
+        if (dot != key.npos)
+          named.insert(key.starts_with("error.") ? key.substr(dot + 1) : key.substr(0, dot));
+      }
+      for (const std::string& method : named) {
+        Table given = recipe.settings_with({{"method", method}, {"labels", "8"}, {"steps", "4"}});
+        INFO(recipe.name, " under ", method);
+        if (!models_seen.insert(given["model"]).second) given["model"] = "wrn-10-1";
+        if (given["batch"] != "0") given["batch"] = "2";
+        if (given.contains("encoder_steps") && given["encoder_steps"] != "0") given["encoder_steps"] = "1";
+        given["unlabeled_batch"] = "4";
+        Settings settings(given);
+        settings.integer("unlabeled_count", 0);
+        Learner learner(device, data, device.backend().fastest_type(), settings);
+        const Cadence cadence(settings, 160);
+        settings.reject_unknown();
+        CHECK(train(learner, cadence, {}));  // which throws at a loss that is not finite
+      }
+    }
+    CHECK(models_seen.size() == 6);
+  }
+}
+
+}  // namespace
+}  // namespace conmatch

@@ -1,0 +1,110 @@
+// Reading the JSON test vectors, and running a method's step on inputs that they give.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "ssl/method.h"
+#include "tests/support/support.h"
+#include "tools/bench/op_table.h"
+
+namespace conmatch {
+
+using nlohmann::json;
+using Values = std::vector<float>;
+
+template <class T = float>
+std::vector<T> flat(const json& value) {
+  if (!value.is_array()) return {value.get<T>()};
+  std::vector<T> all;
+  for (const json& item : value) std::ranges::copy(flat<T>(item), std::back_inserter(all));
+  return all;
+}
+
+// A number becomes a tensor of one element.
+template <class T = float>
+Tensor tensor_of(Device& device, const json& values) {
+  Shape shape;
+  for (const json* level = &values; level->is_array(); level = &level->front())
+    shape.push_back(static_cast<int>(level->size()));
+  return Tensor::from_host(device, shape.empty() ? Shape{1} : shape, flat<T>(values));
+}
+
+inline std::string setting_of(const json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+inline const json& losses() {
+  static const json file = json::parse(read_file(vectors_file("losses.json")));
+  return file;
+}
+
+// To the tolerance that losses.json states for float32.
+inline void check_close(const std::string& key, const Values& got, const json& wanted) {
+  const std::vector<double> want = flat<double>(wanted);
+  const double absolute = losses()["tolerance"]["float32"]["abs"],
+               relative = losses()["tolerance"]["float32"]["rel"];
+  INFO(key);
+  REQUIRE(got.size() == want.size());
+  for (size_t i = 0; i < got.size(); ++i) {
+    INFO("element ", i, ": ", got[i], " for ", want[i]);
+    CHECK(std::abs(got[i] - want[i]) <= absolute + relative * std::abs(want[i]));
+  }
+}
+
+inline void for_cases(const std::function<bool(const std::string&)>& is_wanted,
+                      const std::function<void(const json&)>& body) {
+  for (const json& test : losses()["cases"]) {
+    if (!is_wanted(test["method"])) continue;
+    INFO(test["name"].get<std::string>());
+    body(test);
+  }
+}
+
+// A method without a learner, on images of 2x2x2 or 8x8x1.
+struct Rig {
+  struct Sizes {
+    Task task;
+    int steps, images, labeled, unlabeled;
+  };
+
+  Settings settings;
+  State state;
+  Setup setup;
+  std::unique_ptr<Method> method;
+  Augmenter augmenter{{{0}, {1}}, DType::kF32, true};
+
+  Rig(Device& device, const Table& given, const Sizes& z)
+      : settings(given), state(device), setup{settings, state,     {},          z.task, z.steps,
+                                              z.images, z.labeled, z.unlabeled, 0,      {}} {}
+
+  Scope scope() { return setup.add_group(kNetwork, 0.03); }
+  void finish(std::unique_ptr<Method> made) {
+    method = std::move(made);
+    settings.reject_unknown();
+    for (auto& [name, group] : setup.groups) {
+      if (group.parameters.count() > 0)
+        group.parameters.allocate(), group.parameters.register_in(state, name);
+    }
+  }
+
+  // Without labeled rows, `y` is for the others.
+  Step step(int t, const json& y, const json& index, const std::set<std::string>& frozen) const {
+    Device& device = state.device();
+    const auto batch = [&](int rows, const json& places, const json& labels) {
+      const Shape shape{rows, setup.task.height, setup.task.width, setup.task.channels};
+      return Batch{tensor_of<int>(device, places), tensor_of<int>(device, labels),
+                   Tensor::lasting(device, shape, DType::kU8)};
+    };
+    const int b = setup.labeled_rows, u = setup.unlabeled_rows;
+    return {*setup.network,
+            augmenter,
+            {},
+            tensor_of<int>(device, t),
+            b > 0 ? batch(b, y, y) : Batch(),
+            batch(u, index, b > 0 ? json(std::vector(u, -1)) : y),
+            frozen,
+            {}};
+  }
+};
+
+}  // namespace conmatch

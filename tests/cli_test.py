@@ -6,6 +6,7 @@ import shutil
 import signal
 import struct
 import time
+import tomllib
 import unittest
 
 from program import ProgramTest
@@ -95,7 +96,12 @@ class CliTest(ProgramTest):
 
     def test_wrong_usage(self):
         self.refused("unknown method 'fixmach'", "--method", "fixmach", status=2)
-        self.refused("unknown base 'supervised'", "--base", "supervised", status=2)
+        self.refused("mixmatch cannot be a base", "--base", "mixmatch", status=2)
+        self.refused("the choices are remixmatch, uda, fixmatch", "--base", "vat", status=2)
+        self.refused("all are: batch, bn_momentum", "--method", "pi", "--base", "fixmatch", status=2)
+        self.refused("the choices are epochs", "--method", "temporal-ensembling", "--set", "sampling=random", status=2)
+        self.refused("the nearest recipe is 'cifar10-40'", "--recipe", "cifar10_40", status=2)
+        self.refused("--unlabeled must say", "--recipe", "svhn-40", status=2)
         self.refused("'--bogus'", "--bogus", status=2)
         self.refused("'threshold'", "--set", "treshold=0.9", "--set", "lr=1", status=2)
         self.refused("KEY=VALUE", "--set", "lr", status=2)
@@ -159,9 +165,22 @@ class CliTest(ProgramTest):
         shutil.copytree(self.data, self.folder / "torch/Other/raw")
         self.refused("several data sets", "--data", "torch")
 
+    def test_a_recipe_serves_another_method_and_takes_extra_images(self):
+        self.textures("more", 60, 4, 12)
+        extra = ("--unlabeled", "more", "--set", "unlabeled_count=50")
+        self.assertIn("8 of 250 images", self.train("run", "--recipe", "svhn-40", "--method", "freematch", *extra)[1])
+        config = tomllib.loads((self.folder / "run/config.toml").read_text())
+        self.assertEqual((config["method"], config["clamp"], "ramp" in config), ("freematch", True, False))
+        self.run_program("conmatch", "train", "--recipe", "run/config.toml", "--out", "again")
+        self.assert_same_results("run", "again")
+        self.refused("has 60 images", "--unlabeled", "more", "--set", "unlabeled_count=61")
+
     def test_list_and_help(self):
         names = [line.split()[0] for line in self.run_program("conmatch", "list", "methods")[0].splitlines()]
-        self.assertEqual(set(names), {"supervised", "fixmatch", "flexmatch", "conmatch-np", "conmatch-p"})
+        self.assertEqual((len(set(names)), names[0]), (22, "conmatch-p"))
+        recipes = {line.split()[0]: line for line in self.run_program("conmatch", "list", "recipes")[0].splitlines()}
+        self.assertIn("4.43±0.13", recipes["cifar10-40"])
+        self.assertIn("9.11±0.12", recipes["mean-teacher-imagenet"])
         for command in ([], ["train"], ["eval"], ["list"]):
             self.assertIn("Example", self.run_program("conmatch", *command, "--help")[0])
 

@@ -87,10 +87,10 @@ TEST_SUITE("networks") {
     const DType precision = device.backend().fastest_type();
     for (const NetworkFamily& family : network_families()) {
       const Table settings{{"model", &family == network_families().data() ? "wrn-10-1" : family.pattern},
-                           {"method", "pseudo-label"},
+                           {"method", "supervised"},
                            {"steps", "2"},
                            {"lr", "0.001"},
-                           {"batch", "3"}};
+                           {"batch", "8"}};
       INFO(described(settings));
       const TemporaryFolder folder;
       Run eager(device, settings, precision, data);

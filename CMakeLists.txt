@@ -32,13 +32,13 @@ target_compile_options(conmatch_options INTERFACE
 # Plain C++, the same in every build.
 file(GLOB compositions CONFIGURE_DEPENDS models/*.cpp ssl/methods/*.cpp)
 add_library(conmatch_host OBJECT
-  kernels/cpu/backend.cpp kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
-  engine/device.cpp engine/files.cpp engine/layers.cpp engine/parameters.cpp engine/safetensors.cpp
-  engine/state.cpp engine/tape.cpp engine/tensor.cpp
+  kernels/cpu/backend.cpp kernels/cpu/conv.cpp kernels/cpu/gemm.cpp kernels/cpu/memory.cpp kernels/cpu/mpi.cpp
+  engine/device.cpp engine/files.cpp engine/layers.cpp engine/meter.cpp engine/parameters.cpp
+  engine/safetensors.cpp engine/state.cpp engine/tape.cpp engine/tensor.cpp
   data/cifar.cpp data/dataset.cpp data/idx.cpp
   ssl/base.cpp ssl/batches.cpp ssl/checkpoint.cpp ssl/evaluation.cpp ssl/learner.cpp ssl/model_file.cpp
   ssl/optimizer.cpp ssl/recipes.cpp ssl/registry.cpp ssl/run_folder.cpp ssl/settings.cpp ssl/step.cpp
-  ssl/trainer.cpp ${compositions})
+  ssl/health.cpp ssl/trainer.cpp ${compositions})
 # These only queue ops, so they need no optimising, and compile in a third of the time without it.
 set_source_files_properties(${compositions} PROPERTIES COMPILE_OPTIONS -O0)
 include(tools/cmake/recipes.cmake)
@@ -51,7 +51,7 @@ set_source_files_properties(kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
 set(CONMATCH_OP_SOURCES
   kernels/plain.cpp data/jitter.cpp data/views.cpp data/whitening.cpp
   engine/ops/elementwise.cpp engine/ops/indexing.cpp engine/ops/maps.cpp engine/ops/network.cpp
-  engine/ops/random.cpp engine/ops/rows.cpp engine/ops/update.cpp)
+  engine/ops/collectives.cpp engine/ops/random.cpp engine/ops/rows.cpp engine/ops/update.cpp)
 set(CONMATCH_CUDA_SOURCES
   kernels/cuda/card.cu kernels/cuda/cublas.cu kernels/cuda/general/conv.cu kernels/cuda/mma/conv.cu
   kernels/cuda/mma/weights.cu kernels/cuda/stream.cu kernels/cuda/trial.cu)
@@ -64,7 +64,7 @@ target_link_libraries(conmatch_core PUBLIC conmatch_options conmatch_dependencie
 if(CONMATCH_HAS_CUDA)
   set_source_files_properties(${CONMATCH_OP_SOURCES} PROPERTIES LANGUAGE CUDA)
   target_sources(conmatch_core PRIVATE ${CONMATCH_CUDA_SOURCES} kernels/cuda/library.cpp)
-  target_link_libraries(conmatch_core PRIVATE conmatch_cuda_options CUDA::cudart_static ${CMAKE_DL_LIBS})
+  target_link_libraries(conmatch_core PRIVATE conmatch_cuda_options CUDA::cudart_static)
 else()
   target_sources(conmatch_core PRIVATE kernels/no_cuda.cpp)
 endif()
@@ -75,6 +75,8 @@ function(conmatch_add_objects name)
   target_compile_options(${name} PRIVATE -O1)  # none of it is hot, and it compiles in half the time
 endfunction()
 conmatch_add_objects(conmatch_flags tools/cli/flags.cpp tools/cli/plan_cache.cpp tools/cli/request.cpp)
+conmatch_add_objects(conmatch_cluster
+  tools/cluster/meeting.cpp tools/cluster/placement.cpp tools/cluster/sockets.cpp tools/cluster/team.cpp)
 conmatch_add_objects(conmatch_cli
   tools/cli/eval.cpp tools/cli/list.cpp tools/cli/main.cpp tools/cli/progress.cpp tools/cli/train.cpp)
 conmatch_add_objects(conmatch_measure
@@ -87,7 +89,7 @@ function(conmatch_add_program name)
   set_target_properties(${name}_program PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE CXX)
   target_link_libraries(${name}_program PRIVATE ${ARGN})
 endfunction()
-conmatch_add_program(conmatch conmatch_cli conmatch_flags conmatch_core)
+conmatch_add_program(conmatch conmatch_cli conmatch_cluster conmatch_flags conmatch_core)
 conmatch_add_program(conmatch-bench conmatch_bench conmatch_measure conmatch_flags conmatch_core)
 
 if(CONMATCH_TESTS)

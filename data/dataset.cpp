@@ -103,6 +103,19 @@ uint32_t Dataset::checksum() const {
   return static_cast<uint32_t>(crc);
 }
 
+std::map<std::string, std::string> Dataset::fingerprints() const {
+  const auto crc = [](const auto& values) {
+    return crc32_z(0, reinterpret_cast<const Bytef*>(values.data()), values.size() * sizeof values[0]);
+  };
+  std::map<std::string, std::string> parts;
+  for (const auto& [name, set] : {std::pair("train", &train), {"test", &test}}) {
+    parts[text(name, "_images")] =
+        text(set->size(), " of ", set->image_shape(), " with CRC ", crc(set->pixels));
+    parts[text(name, "_labels")] = text(classes.size(), " classes with CRC ", crc(set->labels));
+  }
+  return parts;
+}
+
 std::vector<int> choose_labeled(const Dataset& data, int labels, int fold) {
   std::vector<int> chosen;
   if (labels == 0) {

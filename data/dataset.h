@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -33,6 +34,8 @@ struct Dataset {
 
   Normalization normalization() const;
   uint32_t checksum() const;
+  // Of each part, in words: what tells a user how two data sets differ.
+  std::map<std::string, std::string> fingerprints() const;
 };
 
 // `source` is a data set's folder, a folder up to two levels above that, or one of its files.

@@ -18,7 +18,9 @@ class Arena {
 
   std::shared_ptr<void> take(size_t bytes) {
     if (!idle_.contains(bytes)) {
-      idle_.emplace(bytes, backend_.allocate(bytes));
+      idle_.emplace(bytes, backend_.rehearsing ? std::shared_ptr<void>(std::shared_ptr<void>(), this)
+                                               : backend_.allocate(bytes));
+      largest_bytes_ = std::max(largest_bytes_, bytes);
       held_bytes_ += bytes;
       peak_bytes_ = std::max(peak_bytes_, held_bytes_);
     }
@@ -41,11 +43,12 @@ class Arena {
   int in_use() const { return in_use_; }
   int trims() const { return trims_; }
   size_t peak_bytes() const { return peak_bytes_; }
+  size_t largest_bytes() const { return largest_bytes_; }
 
  private:
   Backend& backend_;
   std::multimap<size_t, std::shared_ptr<void>> idle_;
-  size_t held_bytes_ = 0, peak_bytes_ = 0;
+  size_t held_bytes_ = 0, peak_bytes_ = 0, largest_bytes_ = 0;
   int in_use_ = 0, trims_ = 0;
 };
 

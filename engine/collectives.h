@@ -1,20 +1,31 @@
 // Where ranks meet. Every sum over the batch and every write to shared state passes through here, so models
-// and methods are already written for data parallelism. A process is the only rank, so these are identities.
+// and methods need not know how many ranks there are. On one, all of these are identities.
+//
+// Each rank ends up with the whole loss, and sends 1 / ranks of it back, so that the ranks' gradients add up.
 #pragma once
 
-#include "engine/tensor.h"
+#include "engine/tape.h"
 #include "kernels/philox.h"
 
 namespace conmatch {
 
-inline Ranks ranks_of(const Device&) { return {}; }
+inline Ranks ranks_of(const Device& device) {
+  return device.communicator ? device.communicator->ranks : Ranks();
+}
 // Random numbers for this rank's rows.
 inline RowRandomness randomness(RandomKey key, const Tensor& step) {
   return {key, step.data<int>(), ranks_of(step.device())};
 }
+
 // The sum over all ranks. Its gradient is the sum of the ranks' gradients.
-inline Tensor all_reduce(const Tensor& x) { return x; }
-// The rows of all ranks, in the order of the global batch.
-inline Tensor all_gather(const Tensor& x) { return x; }
+Tensor all_reduce(const Tensor& x);
+// The fp32 or int32 rows of all ranks, in the order of the global batch.
+Tensor all_gather(const Tensor& x);
+// Overwrites an fp32 or int32 tensor with rank 0's.
+void follow_first_rank(const Tensor& x);
+
+// `backward`, and the sum over all ranks of these flat gradient buffers. They are cut into buckets, and each
+// is on its way as soon as the backward pass is done with it.
+void backward_and_reduce(const Tensor& loss, const std::vector<Tensor>& gradients);
 
 }  // namespace conmatch

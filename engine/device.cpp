@@ -3,7 +3,18 @@
 namespace conmatch {
 
 Device::Device(std::unique_ptr<Backend> backend) : backend_(std::move(backend)), arena_(*backend_) {
-  backend_->borrow = [this](size_t bytes) { return arena_.take(bytes); };
+  backend_->borrow = [this](size_t bytes) { return arena().take(bytes); };
+}
+
+size_t Device::rehearse(const std::function<void()>& step) {
+  // Checking a plan on a GPU takes copies of a convolution's inputs and outputs, and the plain kernel's room.
+  const size_t spare_buffers = backend_->is_cuda() ? 14 : 1;
+  Arena empty(*backend_);
+  const std::shared_ptr<void> restore(nullptr,
+                                      [this](void*) { in_use_ = &arena_, backend_->rehearsing = false; });
+  in_use_ = &empty, backend_->rehearsing = true;
+  step();
+  return empty.peak_bytes() + spare_buffers * empty.largest_bytes();
 }
 
 std::function<void()> Device::capture(std::function<void()> step) {

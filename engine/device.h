@@ -2,17 +2,24 @@
 #pragma once
 
 #include "engine/arena.h"
+#include "kernels/communicator.h"
 
 namespace conmatch {
 
 class Device {
  public:
   explicit Device(std::unique_ptr<Backend> backend);
+  ~Device() { communicator.reset(); }
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
 
   Backend& backend() const { return *backend_; }
-  Arena& arena() { return arena_; }
+  Arena& arena() { return *in_use_; }
+
+  std::unique_ptr<Communicator> communicator;  // null for a lone process
+
+  // About how much memory `step` needs, found without running any of it.
+  size_t rehearse(const std::function<void()>& step);
 
   // Returns a function that repeats the device work of `step`: on a GPU, as one graph. The step must have
   // run once already, and whatever changes from one run to the next must be on the device.
@@ -24,6 +31,7 @@ class Device {
  private:
   std::unique_ptr<Backend> backend_;
   Arena arena_;
+  Arena* in_use_ = &arena_;
   bool capturing_ = false;
 };
 

@@ -54,6 +54,7 @@ Prologue NormAct::operator()(const Pass& pass, const Features& x) const {
       .use_batch = pass.statistics != Pass::kRunning,
       .step = pass.statistics == Pass::kUpdate ? pass.step : Tensor(),
       .momentum = options_.momentum ? Schedule::constant(*options_.momentum) : pass.momentum,
+      .per_rank = pass.per_rank,
   };
   const Tensor gamma = gamma_ != nullptr ? pass[*gamma_] : Tensor();
   return {batch_norm_affine(x, gamma, pass[beta_], running_[pass.weights], how), options_.slope};

@@ -20,9 +20,10 @@ struct Pass {
   Tensor step{};       // the counter that `momentum` and `noise` read
   Schedule momentum{};
   std::optional<RandomKey> noise{};  // for dropout and its like; without a key there is none
+  bool per_rank = false;             // batch statistics are of this rank's rows alone
 
-  Pass without_gradient() const { return {weights, statistics, false, step, momentum, noise}; }
-  Pass without_noise() const { return {weights, statistics, learns, step, momentum}; }
+  Pass without_gradient() const { return {weights, statistics, false, step, momentum, noise, per_rank}; }
+  Pass without_noise() const { return {weights, statistics, learns, step, momentum, {}, per_rank}; }
 
   Tensor operator[](const Parameter& parameter) const {
     return learns ? parameter[weights] : detach(parameter[weights]);

@@ -10,40 +10,31 @@ struct Metric {
   std::string name;
   Tensor values;
   Summary summary = Summary::kMean;
+  int classes = 0;  // for kTopShare, whose values are int32
 };
 
 using Readings = std::vector<std::pair<std::string, double>>;
 
-// totals[k] += the summary of metric k
-void add_to_totals(const Tensor& totals, const std::vector<Metric>& metrics);
+// totals[k] += the summary of metric k. If that is not finite and faults[k] is 0, it gets the step's number.
+void add_to_totals(const Tensor& totals, const std::vector<Metric>& metrics, const Tensor& faults = {},
+                   const Tensor& steps_done = {});
 
 class Meter {
  public:
-  explicit Meter(State& state) : totals_(state.declare("meter/totals", {AddToTotals::kMost + 1}, 0.0F)) {}
+  explicit Meter(State& state);
 
   // Part of the step. All steps between two readings must log the same metrics in the same order.
-  void add(const std::vector<Metric>& metrics) {
-    names_.clear();
-    for (const Metric& metric : metrics) names_.push_back(metric.name);
-    add_to_totals(totals_, metrics);
-  }
+  void add(std::vector<Metric> metrics, const Tensor& steps_done);
 
   // Queues a reading and starts afresh. The function returned waits for it: the means over the steps since
-  // the last reading.
-  std::function<Readings()> start_reading() const {
-    auto finish = totals_.start_read();
-    totals_.zero();
-    return [finish = std::move(finish), names = names_] {
-      std::array<float, AddToTotals::kMost + 1> totals{};
-      finish(totals.data());
-      Readings means;
-      for (size_t k = 0; k < names.size(); ++k) means.emplace_back(names[k], totals[k] / totals.back());
-      return means;
-    };
-  }
+  // the last reading, and over all ranks.
+  std::function<Readings()> start_reading() const;
+  // Queues a check. The function returned waits for it, and throws if a metric has not been finite.
+  std::function<void()> start_check() const;
 
  private:
   Tensor totals_;  // the last one counts the steps
+  Tensor faults_;
   std::vector<std::string> names_;
 };
 

@@ -117,9 +117,10 @@ struct RunningStatistics {
 
 struct BatchNormOptions {
   float epsilon;
-  bool use_batch;  // the batch's statistics, over all ranks, and not the running ones
+  bool use_batch;  // the batch's statistics, over all ranks unless `per_rank`, and not the running ones
   Tensor step{};   // if given, the running statistics move towards the batch's at momentum(step)
   Schedule momentum{};
+  bool per_rank = false;
 };
 
 // The scale and shift that normalise x -> [2, C]. Without a gamma, only the mean is taken away.

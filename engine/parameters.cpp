@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/collectives.h"
+
 namespace conmatch {
 
 const Parameter& ParameterGroup::add(const std::string& name, Shape shape, Initializer initializer) {
@@ -93,11 +95,12 @@ State ParameterGroup::averaged() const {
   return state;
 }
 
-void ParameterGroup::share_statistics() const {
-  if (average_owns_statistics) return;
+void ParameterGroup::share_statistics(bool per_rank) const {
   for (const auto& [name, statistics] : statistics_) {
-    statistics.average.mean.copy_from(statistics.live.mean);
-    statistics.average.variance.copy_from(statistics.live.variance);
+    for (const auto moment : {&RunningStatistics::mean, &RunningStatistics::variance}) {
+      if (!average_owns_statistics) (statistics.average.*moment).copy_from(statistics.live.*moment);
+      if (per_rank) follow_first_rank(statistics.average.*moment);
+    }
   }
 }
 

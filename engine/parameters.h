@@ -52,8 +52,9 @@ class ParameterGroup {
   const Parameter& add(const std::string& name, Shape shape, Initializer initializer);
   const PerWeights<RunningStatistics>& add_statistics(const std::string& name, int channels);
   void allocate(const GroupOptions& options = {});
-  // Gives the parameters under `path` their first values again, and forgets all momentum and averaging.
-  void restart(const std::string& path) const;
+  // Gives the parameters under `path`, if any, their first values again, and forgets all momentum and
+  // averaging.
+  void restart(const std::string& path = "") const;
 
   // The average's running statistics are a copy of the live ones, unless passes of its own move them.
   bool average_owns_statistics = false;
@@ -61,8 +62,8 @@ class ParameterGroup {
   void register_in(State& state, const std::string& prefix) const;
   // The averaged parameters and their running statistics, under PyTorch's names.
   State averaged() const;
-  // Brings that copy up to date.
-  void share_statistics() const;
+  // Brings that copy up to date. Where each rank has its own statistics, all take rank 0's.
+  void share_statistics(bool per_rank) const;
 
   Device& device() const { return device_; }
   const FlatParameters& flat() const { return flat_; }

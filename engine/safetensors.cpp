@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 namespace conmatch {
@@ -15,7 +16,13 @@ constexpr std::array<std::string_view, 5> kTypeNames{"F32", "BF16", "I32", "I64"
 constexpr uint64_t kLongestHeader = 16 << 20;
 constexpr int kDeepestHeader = 8;
 
-Array parse_array(const std::string& name, const json& entry, std::span<const std::byte> data) {
+// The arrays' bytes. Entries that overlap could ask for many times the file.
+struct Data {
+  std::istream& file;
+  uint64_t start, size, unread = size;
+};
+
+Array parse_array(const std::string& name, const json& entry, Data& data) {
   const std::string type = entry.at("dtype");
   const auto* known = std::ranges::find(kTypeNames, type);
   require(known != kTypeNames.end(), "'", name, "' has the unsupported type ", type);
@@ -29,21 +36,27 @@ Array parse_array(const std::string& name, const json& entry, std::span<const st
   const uint64_t begin = entry.at("data_offsets").at(0), end = entry.at("data_offsets").at(1);
   require(begin <= end && static_cast<double>(end - begin) == bytes, "the size of '", name,
           "' does not fit its shape");
-  require(end <= data.size(), "it is truncated: '", name, "' reaches past the end");
-  const auto contents = data.subspan(begin, end - begin);
-  array.bytes.assign(contents.begin(), contents.end());
+  require(end <= data.size, "it is truncated: '", name, "' reaches past the end");
+  require(end - begin <= data.unread, "'", name, "' overlaps another array");
+  data.unread -= end - begin;
+  array.bytes.resize(end - begin);
+  data.file.seekg(static_cast<std::streamoff>(data.start + begin));
+  data.file.read(reinterpret_cast<char*>(array.bytes.data()), std::ssize(array.bytes));
   return array;
 }
 
-Safetensors parse(std::string_view file) {
+// The header is judged before anything else is read.
+Safetensors parse(std::istream& file, uint64_t size) {
   uint64_t length = 0;
-  require(file.size() >= sizeof length, "it is empty or truncated");
-  memcpy(&length, file.data(), sizeof length);
-  file.remove_prefix(sizeof length);
+  require(size >= sizeof length, "it is empty or truncated");
+  file.read(reinterpret_cast<char*>(&length), sizeof length);
   require(length <= kLongestHeader, "it does not start with a header of at most ", kLongestHeader >> 20,
           " MiB");
-  require(length <= file.size(), "it is truncated inside its header");
-  const json header = json::parse(file.substr(0, length), [](int depth, json::parse_event_t, json&) {
+  require(length <= size - sizeof length, "it is truncated inside its header");
+  std::string words(length, ' ');
+  file.read(words.data(), std::ssize(words));
+  Data data{file, sizeof length + length, size - sizeof length - length};
+  const json header = json::parse(words, [](int depth, json::parse_event_t, json&) {
     require(depth <= kDeepestHeader, "its header is nested too deeply");
     return true;
   });
@@ -52,7 +65,7 @@ Safetensors parse(std::string_view file) {
     if (name == "__metadata__") {
       entry.get_to(result.metadata);
     } else {
-      result.arrays[name] = parse_array(name, entry, std::as_bytes(std::span(file.substr(length))));
+      result.arrays[name] = parse_array(name, entry, data);
     }
   }
   return result;
@@ -61,9 +74,12 @@ Safetensors parse(std::string_view file) {
 }  // namespace
 
 Safetensors Safetensors::read(const Path& path) {
-  const std::string file = read_file(path);
+  std::ifstream file(path, std::ios::binary);
+  if (!file) fail("cannot read ", path.string(), ": ", std::strerror(errno));
+  require(is_regular_file(path), "cannot read ", path.string(), ": it is not a file");
+  file.exceptions(std::ios::failbit | std::ios::badbit);
   try {
-    return parse(file);
+    return parse(file, file_size(path));
   } catch (const std::exception& error) {
     fail(path.string(), " is not a valid safetensors file: ", error.what());
   }

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "engine/collectives.h"
 #include "engine/ops.h"
 
 namespace conmatch {
@@ -26,7 +27,7 @@ class Sweep final : Backward {
  public:
   // With `targets`, only the ops that lead to them run, and the tape is kept.
   Sweep(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
-        const std::vector<Tensor>* targets)
+        const std::vector<Tensor>* targets, const Listener& listener = {})
       : device_(outputs.at(0).device()), keep_(targets != nullptr) {
     for (size_t i = 0; i < outputs.size(); ++i) {
       require_shape("backward", seeds.at(i), outputs[i].shape());
@@ -41,7 +42,21 @@ class Sweep final : Backward {
     for (const auto& [time, node] : nodes_) {
       if (!keep_ || feeds_wanted(*node)) wanted_.insert(node);
     }
-    for (auto entry = nodes_.rbegin(); entry != nodes_.rend(); ++entry) visit(*entry->second);
+    // Parameters are older than all ops, but each is visited right after its oldest user.
+    std::vector<Node*> order;
+    std::set<const Node*> placed;
+    for (const auto& [time, node] : nodes_) {
+      for (const Origin& input : node->inputs) {
+        if (input.node && input.node->destination && placed.insert(input.node.get()).second)
+          order.push_back(input.node.get());
+      }
+      if (!node->destination || nodes_.size() == 1) order.push_back(node);
+      if (node->destination && listener.expect) listener.expect(node->destination);
+    }
+    for (auto node = order.rbegin(); node != order.rend(); ++node) {
+      visit(**node);
+      if ((*node)->destination && listener.done) listener.done((*node)->destination);
+    }
   }
 
   Tensor gradient_of(const Origin& origin) const {
@@ -125,6 +140,10 @@ class Sweep final : Backward {
   std::vector<std::pair<Key, Tensor>> results_;  // and what it has produced
 };
 
+Tensor share_of(const Tensor& loss) {
+  return filled(loss.device(), {1}, 1.0F / static_cast<float>(ranks_of(loss.device()).count));
+}
+
 }  // namespace
 
 std::vector<Tensor> record_many(std::vector<Tensor> outputs, const std::vector<Tensor>& inputs,
@@ -156,10 +175,12 @@ Tensor detach(Tensor value) {
   return value;
 }
 
-void backward(const Tensor& loss) { const Sweep sweep({loss}, {filled(loss.device(), {1}, 1)}, nullptr); }
+void backward(const Tensor& loss, const Listener& listener) {
+  const Sweep sweep({loss}, {share_of(loss)}, nullptr, listener);
+}
 
 std::vector<Tensor> grad(const Tensor& loss, const std::vector<Tensor>& inputs) {
-  return grad({loss}, {filled(loss.device(), {1}, 1)}, inputs);
+  return grad({loss}, {share_of(loss)}, inputs);
 }
 
 std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,

@@ -40,8 +40,13 @@ Tensor variable(Tensor value, const Tensor& destination = {});
 Tensor detach(Tensor value);
 inline bool is_constant(const Tensor& tensor) { return !tensor.origin.node; }
 
+// Hears of each destination before a backward pass starts, and again as soon as the pass is done with it.
+struct Listener {
+  std::function<void(const Tensor&)> expect, done;
+};
+
 // Differentiates a loss of shape [1] for all variables, and uses up its tape.
-void backward(const Tensor& loss);
+void backward(const Tensor& loss, const Listener& listener = {});
 // The gradients for `inputs` alone, zero where none arrives. Destinations and the tape stay as they are.
 std::vector<Tensor> grad(const Tensor& loss, const std::vector<Tensor>& inputs);
 // The same for a loss that is not on the tape, but whose gradients for `outputs` are `seeds`.

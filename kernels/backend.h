@@ -42,6 +42,10 @@ struct Plans {
   std::string preferred;             // otherwise, this kernel, wherever it fits
   Choices fastest;                   // otherwise, the winner of a race, now or in an earlier process
   std::vector<std::string> dropped;  // kernels that gave a wrong result, each with its job
+
+  // Among several ranks: returns rank 0's choice, which the others follow.
+  std::function<std::string(const std::string&)> share;
+  bool follows = false;
 };
 
 class Backend {
@@ -87,6 +91,7 @@ class Backend {
   virtual double burn() = 0;
   // Memory in use now: the card's, or on the CPU the most that the process has had.
   virtual size_t bytes_held() const = 0;
+  virtual size_t bytes_free() const = 0;
 
   // Names the work queued for as long as the result is held, for Nsight and for a watcher.
   virtual std::shared_ptr<void> phase(const char* name) {
@@ -95,9 +100,13 @@ class Backend {
 
   // All work is queued through here. If there is a watcher, it is the one to call `queue`.
   void perform(const std::type_info& kernel, const Cost& cost, const auto& queue) {
+    if (rehearsing) return;
     watch ? watch({phase_, job_, plan_, kernel, cost}, queue) : queue();
   }
   std::function<void(const Launch&, const std::function<void()>& queue)> watch;
+
+  // While it is set, no work is done and no memory is touched.
+  bool rehearsing = false;
 
   // The engine points this at its arena.
   std::function<std::shared_ptr<void>(size_t)> borrow = [this](size_t bytes) { return allocate(bytes); };

@@ -30,8 +30,8 @@ bool is_finite(const Array& array) {
 
 }  // namespace
 
-void write_checkpoint(const Path& path, const Path& previous, const State& state) {
-  Safetensors file{state.save(), {}};
+void write_checkpoint(const Path& path, const Path& previous, Arrays state) {
+  Safetensors file{std::move(state), {}};
   for (const auto& [name, array] : file.arrays) {
     require(is_finite(array), "training diverged: ", name, " is not finite; try a lower --lr");
   }
@@ -41,9 +41,11 @@ void write_checkpoint(const Path& path, const Path& previous, const State& state
 
 void read_checkpoint(const Path& path, const State& state) {
   Safetensors file = Safetensors::read(path);
+  const std::string format = file.metadata["format"];
+  require<NewerFormat>(std::strtol(format.c_str(), nullptr, 10) <= std::stoi(kFormat), "cannot use ",
+                       path.string(), ": it has format ", format, ", and this version reads up to ", kFormat);
   try {
-    require(file.metadata["format"] == kFormat, "it has format '", file.metadata["format"],
-            "', and this version reads ", kFormat);
+    require(format == kFormat, "it is damaged, for it has no format");
     require(file.metadata["checksum"] == checksum(file.arrays),
             "it is damaged, for its checksum does not match");
     state.restore(file.arrays);

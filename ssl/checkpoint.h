@@ -5,8 +5,13 @@
 
 namespace conmatch {
 
+// What a later version wrote. It is not damaged, so an older checkpoint must not take its place.
+struct NewerFormat : Error {
+  using Error::Error;
+};
+
 // The checkpoint that was at `path` moves to `previous`. State that is not finite is refused.
-void write_checkpoint(const Path& path, const Path& previous, const State& state);
+void write_checkpoint(const Path& path, const Path& previous, Arrays state);
 void read_checkpoint(const Path& path, const State& state);
 
 }  // namespace conmatch

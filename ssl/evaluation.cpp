@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "engine/collectives.h"
+
 namespace conmatch {
 
 constexpr int kEvaluationBatch = 128;  // predictions do not depend on it
@@ -11,29 +13,32 @@ Evaluation evaluate(const Network& network, const Method* method, const Augmente
                     const Tensor& images, const std::vector<int>& labels) {
   const Pass pass{.weights = Weights::kAverage, .statistics = Pass::kRunning, .learns = false};
   const Tensor no_step = Tensor::lasting(images.device(), {1}, DType::kI32);
-  const int count = images.shape()[0];
-  Shape shape = images.shape();
-  shape[0] = std::min(count, kEvaluationBatch);
+  // The images are dealt to the ranks. The last one is repeated to fill the last batch.
+  const Ranks ranks = ranks_of(images.device());
+  const int count = images.shape()[0], rows = std::min(ceil_div(count, ranks.count), kEvaluationBatch);
+  std::vector<int> own(static_cast<size_t>(ceil_div(count, rows * ranks.count)) * rows);
+  for (int i = 0; i < std::ssize(own); ++i) own[i] = std::min(ranks.place_of(i), count - 1);
+  const Tensor places = Tensor::from_host(images.device(), {static_cast<int>(own.size())}, own);
+  const Tensor truth = Tensor::from_host(images.device(), {count}, labels);
 
   int classes = 0;
-  std::vector<int> guesses(count);
-  std::vector<float> probabilities(count), losses(count), confidences;
-  const Tensor truth = Tensor::from_host(images.device(), {count}, labels);
-  for (int done = 0; done < count; done += shape[0]) {
-    const int first =
-        std::min(done, count - shape[0]);  // the last batch overlaps, so that all have one shape
-    const Tensor batch = images.view(images.elements() / count * first, shape);
-    const Output output = network(pass, augmenter.view(batch, Strength::kClean, {}, no_step));
+  std::vector<int> guesses;
+  std::vector<float> probabilities, losses, confidences, in_top5;
+  const auto collect = [&]<class T>(std::vector<T>& all, const Tensor& values) {
+    std::ranges::copy(all_gather(values).read<T>(), std::back_inserter(all));
+    all.resize(std::min<size_t>(all.size(), count));
+  };
+  for (int first = 0; first < places.cols(); first += rows) {
+    const Tensor index = places.view(first, {rows});
+    const Output output = network(pass, augmenter.view(take(images, index), Strength::kClean, {}, no_step));
     const Maxima top = row_max(softmax(output.logits));
-    if (const Tensor confidence = method != nullptr ? method->confidence(pass, output) : Tensor()) {
-      confidences.resize(count);
-      std::ranges::copy(confidence.read(), confidences.begin() + first);
-    }
-    std::ranges::copy(top.index.read<int>(), guesses.begin() + first);
-    std::ranges::copy(top.value.read(), probabilities.begin() + first);
-    std::ranges::copy(cross_entropy(truth.view(first, {shape[0]}), output.logits).read(),
-                      losses.begin() + first);
-    classes = output.logits.cols();
+    if (const Tensor confidence = method != nullptr ? method->confidence(pass, output) : Tensor())
+      collect(confidences, confidence);
+    collect(guesses, top.index), collect(probabilities, top.value);
+    collect(losses, cross_entropy(take(truth, index), output.logits));
+    if ((classes = output.logits.cols()) <= 10) continue;
+    const Tensor z_true = row_dot(output.logits, one_hot(take(truth, index), classes));
+    collect(in_top5, Value(5) >= row_sum(output.logits >= column(z_true)));
   }
   require(std::ranges::all_of(probabilities, [](float p) { return std::isfinite(p); }),
           "the model's output is not finite");
@@ -49,6 +54,8 @@ Evaluation evaluate(const Network& network, const Method* method, const Augmente
                     area_under_roc(probabilities, right),
                     area_under_roc(confidences, right),
                     std::accumulate(losses.begin(), losses.end(), 0.0) / count};
+  if (!in_top5.empty())
+    result.top5_accuracy = 100 * std::accumulate(in_top5.begin(), in_top5.end(), 0.0) / count;
   if (!confidences.empty()) result.confident = selection(confidences, 0, right);  // they are logits
   for (int c = 0; c < classes; ++c) {
     result.per_class.push_back(sizes[c] > 0 ? std::optional(100.0 * hits[c] / sizes[c]) : std::nullopt);

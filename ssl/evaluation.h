@@ -15,8 +15,9 @@ struct Evaluation {
   std::vector<std::optional<double>> per_class;  // empty for a class without test images
   // How well a score tells right predictions from wrong ones: the greatest probability, and the method's own.
   std::optional<double> softmax_auc, confidence_auc;
-  double loss;                           // the mean cross-entropy
-  std::optional<Selection> confident{};  // the rows whose learned confidence is at least a half
+  double loss;                            // the mean cross-entropy
+  std::optional<double> top5_accuracy{};  // percent; with more than ten classes
+  std::optional<Selection> confident{};   // the rows whose learned confidence is at least a half
 };
 
 // `images` are uint8, on the device. `method` may be null.

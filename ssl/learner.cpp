@@ -15,6 +15,7 @@ Learner::Learner(Device& device, const Dataset& data, DType precision, Settings&
       key_{static_cast<uint64_t>(settings.integer("seed", 0))},
       optimizer_(settings, steps_),
       bn_momentum_(settings.real("bn_momentum", 0.001, 0, 1)),
+      bn_per_rank_(settings.choice("bn_scope", "global", {"global", "rank"}) == "rank"),
       augmenter_{data.normalization(), precision, settings.flag("flip", true),
                  settings.integer("shift", family_of(model_name_).shift, 0, kWeakPad),
                  make_whitening(whitening_, device, data.train)},
@@ -45,7 +46,12 @@ Learner::Learner(Device& device, const Dataset& data, DType precision, Settings&
       make_network(model_name_, setup_.add_group(kNetwork, settings.real("lr", 0.03)), setup_.task);
   method_ = make_method(setup_);
   stages_ = method_->stages();
-  if (setup_.prelude) stages_.insert(stages_.begin(), *setup_.prelude);
+  if (setup_.prelude) {
+    Stage& prelude = *stages_.insert(stages_.begin(), *setup_.prelude);
+    for (const auto& [name, group] : groups()) {  // what it does not know of would only decay
+      if (name != kNetwork && name != kHeads) prelude.frozen.insert(name);
+    }
+  }
 
   if (augmenter_.whitening) augmenter_.whitening->register_in(state_);
   for (auto& [name, group] : setup_.groups) {
@@ -66,7 +72,10 @@ double Learner::lr_at(const Stage& stage, int step) const {
 
 Step Learner::draw(const Stage& stage) const {
   const auto from = [&](const Pool& pool, int rows, const char* name) {
-    return rows > 0 ? pool.draw(rows / ranks_of(state_.device()).count, key_ / name, counter_) : Batch();
+    const int ranks = ranks_of(state_.device()).count;
+    require<UsageError>(rows % ranks == 0, "the ", rows, " ", name, " rows of a batch do not divide among ",
+                        ranks, " ranks; ", ceil_div(rows, ranks) * ranks, " would");
+    return rows > 0 ? pool.draw(rows / ranks, key_ / name, counter_) : Batch();
   };
   const Clock clock = clock_of(stage);
   return {.network = *setup_.network,
@@ -78,7 +87,41 @@ Step Learner::draw(const Stage& stage) const {
               from(batches_.unlabeled, stage.unlabeled_rows.value_or(batches_.unlabeled_rows), "unlabeled"),
           .frozen = stage.frozen,
           .bn_momentum = Schedule::averaging(bn_momentum_, clock.steps),
-          .origin = clock.origin};
+          .origin = clock.origin,
+          .bn_per_rank = bn_per_rank_};
+}
+
+void Learner::require_fit(size_t bytes) {
+  // A batch too large even to rehearse is rehearsed in part. Memory grows in step with it.
+  Device& device = state_.device();
+  const int ranks = ranks_of(device).count, labeled = batches_.labeled_rows,
+            unlabeled = batches_.unlabeled_rows;
+  const double pixels = 1.0 * (labeled + unlabeled) / ranks * setup_.task.height * setup_.task.width;
+  const int parts = static_cast<int>(std::ceil(pixels / 0x1p25));
+  const auto part_of = [&](int rows) { return parts > 1 ? ceil_div(rows, parts * ranks) * ranks : rows; };
+  const std::shared_ptr<void> restore(
+      nullptr, [&](void*) { batches_.labeled_rows = labeled, batches_.unlabeled_rows = unlabeled; });
+  batches_.labeled_rows = part_of(labeled), batches_.unlabeled_rows = part_of(unlabeled);
+
+  for (const Stage& stage : stages_) {
+    if (stage.steps == 0) continue;
+    const double needed =
+        (stage.unlabeled_rows ? 1 : parts) * static_cast<double>(device.rehearse([&] { step(stage); }));
+    if (needed <= static_cast<double>(bytes)) continue;
+    const auto fitting = [&](int rows) {
+      return static_cast<int>(0.9 * rows * static_cast<double>(bytes) / needed) / ranks * ranks;
+    };
+    const int mu = labeled > 0 && unlabeled % labeled == 0 ? unlabeled / labeled : -1;
+    const std::string advice =
+        stage.unlabeled_rows
+            ? text("--set ", stage.name, "_batch=", fitting(*stage.unlabeled_rows), " would fit")
+        : fitting(std::max(labeled, mu < 0 ? unlabeled : 0)) == 0
+            ? "no batch would fit; try a smaller --model or --mu"
+            : text("--batch ", fitting(labeled),
+                   mu < 0 ? text(" --set unlabeled_batch=", fitting(unlabeled)) : "", " would fit");
+    fail("a step needs about ", std::lround(needed / 0x1p20), " MiB in the stage '", stage.name, "', and ",
+         bytes >> 20, " MiB are free on the ", device.backend().name(), "; ", advice);
+  }
 }
 
 void Learner::prepare() {
@@ -107,16 +150,20 @@ void Learner::step(const Stage& stage) {
   const Tensor loss = s.log("loss", stage.loss(s));
 
   begin("backward");
+  std::vector<Tensor> gradients;
   for (const auto& [name, group] : groups()) {
-    if (!stage.frozen.contains(name)) group.parameters.flat().gradients.zero();
+    if (!stage.frozen.contains(name)) gradients.emplace_back(group.parameters.flat().gradients).zero();
   }
-  backward(loss);
+  backward_and_reduce(loss, gradients);
   held.reset();
 
   begin("update");
   optimizer_.update(s, stage, groups(), clock_of(stage).steps);
   if (setup_.after_update) setup_.after_update(s);
-  meter_.add(s.metrics);
+  if (s.shown.contains("pseudo"))
+    s.metrics.push_back(
+        {"top_class_share", all_gather(s.shown["pseudo"]), Summary::kTopShare, setup_.task.classes});
+  meter_.add(s.metrics, counter_);
   increment(counter_);
   images_per_step_ = s.images_seen * ranks_of(state_.device()).count;
 }
@@ -124,7 +171,7 @@ void Learner::step(const Stage& stage) {
 // As in TorchSSL, the averaged weights are scored with the live network's running statistics. Estimating
 // them anew on weak views is no better on digits and worse on photographs (docs/results.md).
 Evaluation Learner::score(const Tensor& images, const std::vector<int>& labels) {
-  for (const auto& [name, group] : groups()) group.parameters.share_statistics();
+  for (const auto& [name, group] : groups()) group.parameters.share_statistics(bn_per_rank_);
   return conmatch::evaluate(*setup_.network, method_.get(), augmenter_, images, labels);
 }
 

@@ -13,6 +13,8 @@ class Learner {
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
 
+  // Throws, with a batch that would fit, unless every stage does in so many bytes. It changes no state.
+  void require_fit(size_t bytes);
   // Before a stage's first step in this process: does what is due once, at this point of the run.
   void prepare();
   // One whole step, from drawing the images to the metrics. It only queues device work, so it can be
@@ -25,6 +27,8 @@ class Learner {
   int steps() const { return steps_; }
   int steps_done() const { return counter_.read<int>().front(); }
   int images_per_step() const { return images_per_step_; }
+  int unlabeled_rows() const { return batches_.unlabeled_rows; }
+  double commonest_class() const { return std::ranges::max(setup_.prior); }
   double lr_at(const Stage& stage, int step) const;
   const std::vector<Stage>& stages() const { return stages_; }
   const std::vector<int>& labeled() const { return batches_.split; }
@@ -51,6 +55,7 @@ class Learner {
   RandomKey key_;
   Optimizer optimizer_;
   double bn_momentum_;
+  bool bn_per_rank_;
   Augmenter augmenter_;
   Tensor test_images_;
   std::vector<int> test_labels_;

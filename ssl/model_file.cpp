@@ -57,8 +57,9 @@ Evaluation evaluate_model(const Path& path, Device& device, DType precision, con
   try {
     require(file.metadata.contains("conmatch"), "it is not a model that conmatch wrote");
     const json description = json::parse(file.metadata.at("conmatch"));
-    const int format = description.at("format"), channels = description.at("channels");
+    const int format = description.at("format");
     require(format <= kFormat, "it has format ", format, ", and this version reads up to ", kFormat);
+    const int channels = description.at("channels");
     require(channels == data.test.channels && description.at("size") == size_of_images(data.test),
             "it takes images of size ", description.at("size"), " with ", channels,
             " channels, and the data's are ", data.test.image_shape());

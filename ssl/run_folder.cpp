@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "engine/collectives.h"
 #include "ssl/checkpoint.h"
 #include "ssl/model_file.h"
 
@@ -16,6 +17,7 @@ using json = nlohmann::ordered_json;
 
 constexpr const char *kConfig = "config.toml", *kMetrics = "metrics.jsonl", *kSummary = "summary.json";
 constexpr const char *kCheckpoint = "checkpoint.safetensors", *kPrevious = "checkpoint.previous.safetensors";
+constexpr const char* kDamaged = "checkpoint.damaged.safetensors";
 
 // These leave the weights as they are, so they may change when a run continues.
 const std::set<std::string> kFreeSettings{"data",      "unlabeled",  "device",
@@ -26,6 +28,7 @@ double rounded(double value) { return std::stod(text(value)); }
 
 void add_scores(json& object, const Evaluation& evaluation) {
   object["accuracy"] = rounded(evaluation.accuracy);
+  if (evaluation.top5_accuracy) object["top5_accuracy"] = rounded(*evaluation.top5_accuracy);
   if (evaluation.softmax_auc) object["softmax_auc"] = rounded(*evaluation.softmax_auc);
   if (evaluation.confidence_auc) object["confidence_auc"] = rounded(*evaluation.confidence_auc);
   if (!evaluation.confident) return;
@@ -61,12 +64,14 @@ RunFolder::RunFolder(Path folder, Learner& learner, const Dataset& data, const S
       record_{{"version", CONMATCH_VERSION},
               {"device", learner.state().device().backend().name()},
               {"threads", text(threads())},
+              {"ranks", text(ranks_of(learner.state().device()).count)},
               {"data_checksum", text(data.checksum())}} {
+  record_.merge(data.fingerprints());
   const Config stored = stored_config(folder_);
   if (stored.empty()) return;
-  require_same_run(stored, notice);
   lock();
-  resume(notice);
+  require_same_run(stored, notice);
+  resume();
 }
 
 // The lock is on the open file, so it ends with the process, however that ends.
@@ -80,32 +85,40 @@ void RunFolder::lock() {
 
 void RunFolder::require_same_run(Config stored, const std::function<void(const std::string&)>& notice) const {
   Table now = settings_.in_force();
-  std::string differences;
-  for (const auto& [key, before] : stored[""]) {
-    if (kFreeSettings.contains(key) || !now.contains(key) || now[key] == before) continue;
-    differences += text(differences.empty() ? "" : "; ", key, " was ", before, " and is now ", now[key]);
-  }
+  for (const std::string& key : kFreeSettings) stored[""].erase(key);
+  const std::string differences = differences_between(stored[""], now, " and is now ");
   require(differences.empty(), folder_.string(), " holds a run with other settings (", differences,
           "); choose another --out");
-  require(stored["record"]["data_checksum"] == record_.at("data_checksum"), folder_.string(),
-          " holds a run on other data than is now in ", now["data"], "; choose another --out");
+  Table& before = stored["record"];
+  const std::string changes = differences_between(before, data_.fingerprints(), " and is now ");
+  require(changes.empty() && before["data_checksum"] == record_.at("data_checksum"), folder_.string(),
+          " holds a run on other data than is now in ", now["data"], " (",
+          changes.empty() ? "its checksum differs" : changes, "); choose another --out");
   for (const auto& [key, value] : record_) {
-    if (stored["record"][key] != value)
-      notice(text(key, " was ", stored["record"][key], " and is now ", value));
+    if (before.contains(key) && before[key] != value)
+      notice(text(key, " was ", before[key], " and is now ", value));
   }
 }
 
-void RunFolder::resume(const std::function<void(const std::string&)>& notice) {
-  const Path newest = folder_ / kCheckpoint, previous = folder_ / kPrevious;
-  const bool saved = exists(newest) || exists(previous);
-  try {
-    if (saved) read_checkpoint(newest, learner_.state());
-  } catch (const Error& error) {
-    if (!exists(previous)) throw;
-    notice(text(error.what(), "; going back to the checkpoint before it"));
-    read_checkpoint(previous, learner_.state());
-    if (exists(newest))
-      rename(newest, folder_ / "checkpoint.damaged.safetensors");  // or it would replace the good one
+void RunFolder::resume() {
+  const Path newest = folder_ / kCheckpoint, previous = folder_ / kPrevious, damaged = folder_ / kDamaged;
+  const bool saved = exists(newest) || exists(previous) || exists(damaged);
+  const auto trouble_with = [&](const Path& checkpoint) -> std::string {
+    try {
+      read_checkpoint(checkpoint, learner_.state());
+      return "";
+    } catch (const NewerFormat&) {
+      throw;
+    } catch (const Error& error) {
+      return error.what();
+    }
+  };
+  if (const std::string first = saved ? trouble_with(newest) : ""; !first.empty()) {
+    const std::string second = trouble_with(previous);
+    require(second.empty(), "no checkpoint to continue from: ", first, "; and ", second,
+            ". To start again, choose another --out");
+    warn(first, "; going back to the checkpoint before it");
+    if (exists(newest)) rename(newest, damaged);  // or it would replace the good one
   }
 
   // Lines after the checkpoint will be written again. A run whose checkpoints were deleted may be finished.
@@ -167,9 +180,21 @@ void RunFolder::on_report(const Report& report) {
 
 // The checkpoint comes last: whatever it counts as done is on the disk before it.
 void RunFolder::on_save() {
-  require(fsync(fileno(metrics_.get())) == 0, "cannot write ", (folder_ / kMetrics).string(), ": ",
-          std::strerror(errno));
-  write_checkpoint(folder_ / kCheckpoint, folder_ / kPrevious, learner_.state());
+  finish_saving();
+  saving_ = std::async(std::launch::async, [this, state = learner_.state().save()]() mutable {
+    if (fsync(fileno(metrics_.get())) != 0)
+      fail("cannot write ", (folder_ / kMetrics).string(), ": ", std::strerror(errno));
+    write_checkpoint(folder_ / kCheckpoint, folder_ / kPrevious, std::move(state));
+  });
+}
+
+void RunFolder::on_step(int) {
+  if (saving_.valid() && saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+    finish_saving();
+}
+
+void RunFolder::finish_saving() {
+  if (saving_.valid()) saving_.get();
 }
 
 }  // namespace conmatch

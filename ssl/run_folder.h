@@ -2,6 +2,8 @@
 // trace.
 #pragma once
 
+#include <future>
+
 #include "ssl/trainer.h"
 
 namespace conmatch {
@@ -23,12 +25,16 @@ class RunFolder final : public Observer {
 
   void on_stage(const Stage&) override { write_config(); }
   void on_report(const Report& report) override;
+  // Takes a copy of the state. Another thread writes it, and a failure there is thrown by the next of these
+  // two.
   void on_save() override;
+  void on_step(int) override;
+  void finish_saving();
 
  private:
   void lock();
   void require_same_run(Config stored, const std::function<void(const std::string&)>& notice) const;
-  void resume(const std::function<void(const std::string&)>& notice);
+  void resume();
   void write_config();
 
   Path folder_;
@@ -39,6 +45,7 @@ class RunFolder final : public Observer {
   std::shared_ptr<FILE> metrics_;
   bool finished_ = false;
   double accuracy_ = 0, best_accuracy_ = 0;
+  std::future<void> saving_;
 };
 
 }  // namespace conmatch

@@ -82,6 +82,15 @@ Config read_toml(const Path& path) {
   return parse_toml(read_file(path), path.string());
 }
 
+std::string differences_between(const Table& a, const Table& b, const char* between, const char* after) {
+  std::string all;
+  for (const auto& [key, value] : a) {
+    if (b.contains(key) && b.at(key) != value)
+      all += text(all.empty() ? "" : "; ", key, " was ", value, between, b.at(key), after);
+  }
+  return all;
+}
+
 std::string joined(const std::vector<std::string>& words) {
   std::string all;
   for (const std::string& word : words) all += (all.empty() ? "" : ", ") + word;

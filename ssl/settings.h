@@ -20,6 +20,9 @@ Config read_toml(const Path& path);
 // A table of strings under its heading; nothing if it is empty.
 std::string toml_table(const char* name, const Table& table);
 
+// For each key that both have, with other values: KEY was A, then `between`, B, `after`.
+std::string differences_between(const Table& a, const Table& b, const char* between, const char* after = "");
+
 // With commas between them.
 std::string joined(const std::vector<std::string>& words);
 // The word that is fewest edits away.

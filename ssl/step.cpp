@@ -12,8 +12,13 @@ size_t Joint::place_of(View view) const {
 
 Pass Step::pass(const std::string& group) const {
   const bool learns = !frozen.contains(group);
-  return {Weights::kLive, learns ? Pass::kUpdate : Pass::kBatch, learns, counter, bn_momentum.from(origin),
-          key / "noise"};
+  return {Weights::kLive,
+          learns ? Pass::kUpdate : Pass::kBatch,
+          learns,
+          counter,
+          bn_momentum.from(origin),
+          key / "noise",
+          bn_per_rank};
 }
 
 Pass Step::aside(const std::string& name) const {

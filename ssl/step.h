@@ -54,6 +54,7 @@ struct Step {
   std::set<std::string> frozen;  // the parameter groups that this stage leaves as they are
   Schedule bn_momentum;
   int origin = 0;  // the step from which schedules count
+  bool bn_per_rank = false;
 
   std::map<std::string, Tensor> pinned{};  // views and draws by name, where they are not to be random
   std::vector<Metric> metrics{};

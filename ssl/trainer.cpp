@@ -65,7 +65,10 @@ class Loop {
   void after_step(const Stage& stage, int end) {
     ++step_;
     for (Observer* observer : observers_) observer->on_step(step_);
-    deliver_report();  // of the step before: the device has this one to work on meanwhile
+    // Of the step before: the device has this one to work on meanwhile, and the host never runs further
+    // ahead.
+    std::exchange(check_, learner_.meter().start_check())();
+    deliver_report();
 
     const bool last = step_ == learner_.steps();
     stopped_ = std::ranges::any_of(observers_, &Observer::wants_stop);
@@ -78,6 +81,7 @@ class Loop {
     if (!evaluates && !saves && step_ != end) return;
 
     stopwatch_.pause();
+    check_();
     deliver_report(evaluates);
     if (!saves) return;
     for (Observer* observer : observers_) observer->on_save();
@@ -86,10 +90,6 @@ class Loop {
   void deliver_report(bool evaluates = false) {
     if (!reading_) return;
     report_.means = std::exchange(reading_, nullptr)();
-    for (const auto& [name, value] : report_.means) {
-      require(std::isfinite(value), "training diverged: ", name, " is not finite by step ", report_.step,
-              "; try a lower --lr");
-    }
     if (evaluates) report_.evaluation = learner_.evaluate(), report_.speed = stopwatch_.speed();
     for (Observer* observer : observers_) observer->on_report(report_);
   }
@@ -101,6 +101,7 @@ class Loop {
   Stopwatch stopwatch_{device_.backend()};
   int step_ = learner_.steps_done();
   bool stopped_ = false;
+  std::function<void()> check_ = [] {};
   Report report_{};                    // the next one,
   std::function<Readings()> reading_;  // while its metrics are on their way
 };

@@ -4,19 +4,19 @@ conmatch_use_headers(conmatch_doctest doctest doctest/doctest.h doctest/doctest 
 # The tests are plain C++: compiled once, and linked with the real back end and with the emulated one.
 add_library(conmatch_test_cases OBJECT
   support/main.cpp bench_test.cpp conv_test.cpp host_test.cpp method_vectors_test.cpp methods_test.cpp
-  ops_test.cpp random_test.cpp reference_test.cpp training_test.cpp vectors_test.cpp)
+  ops_test.cpp random_test.cpp ranks_test.cpp reference_test.cpp training_test.cpp vectors_test.cpp)
 target_link_libraries(conmatch_test_cases PUBLIC conmatch_options conmatch_dependencies conmatch_doctest)
 target_compile_definitions(conmatch_test_cases PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS CONMATCH_TEST_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/vectors")
 target_compile_options(conmatch_test_cases PRIVATE -O1)  # they take longer to compile than to run
-set_source_files_properties(method_vectors_test.cpp random_test.cpp training_test.cpp vectors_test.cpp
+set_source_files_properties(method_vectors_test.cpp methods_test.cpp random_test.cpp ranks_test.cpp training_test.cpp vectors_test.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 
-conmatch_add_program(conmatch-tests conmatch_test_cases conmatch_measure conmatch_core)
+conmatch_add_program(conmatch-tests conmatch_test_cases conmatch_cluster conmatch_measure conmatch_core)
 conmatch_add_program(conmatch-textures conmatch_core)
 target_sources(conmatch-textures_program PRIVATE support/write_textures.cpp)
 
-conmatch_add_program(conmatch-bundled conmatch_measure conmatch_flags conmatch_core conmatch_doctest)
+conmatch_add_program(conmatch-bundled conmatch_cluster conmatch_measure conmatch_flags conmatch_core conmatch_doctest)
 set_target_properties(conmatch-bundled_program PROPERTIES EXCLUDE_FROM_ALL ON)
 target_compile_options(conmatch-bundled_program PRIVATE -O1)
 target_sources(conmatch-bundled_program PRIVATE support/bundle_main.cpp ../tools/cli/main.cpp ../tools/bench/main.cpp)
@@ -43,6 +43,21 @@ function(conmatch_add_script name)
 endfunction()
 conmatch_add_script(cli)
 conmatch_add_script(bench_cli)
+conmatch_add_script(faults)
+
+find_program(CONMATCH_MPIRUN mpirun)
+if(CONMATCH_MPIRUN)
+  conmatch_add_script(cluster)
+  set_property(TEST cluster PROPERTY PROCESSORS 2)
+  foreach(ranks 2 4)
+    add_test(NAME ranks-mpi-${ranks} COMMAND ${CONMATCH_MPIRUN} --allow-run-as-root --oversubscribe --bind-to none
+      --mca mpi_yield_when_idle 1 -n ${ranks} $<TARGET_FILE:conmatch-tests_program> --test-suite=ranks)
+    set_tests_properties(ranks-mpi-${ranks} PROPERTIES PROCESSORS 2
+      ENVIRONMENT "OMP_NUM_THREADS=1;ASAN_OPTIONS=detect_leaks=0" FAIL_REGULAR_EXPRESSION "assertions: +0 ")
+  endforeach()
+else()
+  message(WARNING "conmatch: no mpirun, so several ranks on CPUs are not tested")
+endif()
 
 if(NOT CONMATCH_HAS_CUDA)
   return()
@@ -58,13 +73,18 @@ add_library(conmatch_core_emulated STATIC ${emulated_sources} $<TARGET_OBJECTS:c
 target_link_libraries(conmatch_core_emulated PUBLIC conmatch_dependencies PRIVATE conmatch_cuda_options conmatch_emulator)
 target_compile_options(conmatch_core_emulated PRIVATE -O2)
 
-conmatch_add_program(conmatch-emulated conmatch_cli conmatch_flags conmatch_core_emulated)
+conmatch_add_program(conmatch-emulated conmatch_cli conmatch_cluster conmatch_flags conmatch_core_emulated)
 conmatch_add_program(conmatch-bench-emulated conmatch_bench conmatch_measure conmatch_flags conmatch_core_emulated)
-conmatch_add_program(conmatch-tests-emulated conmatch_test_cases conmatch_measure conmatch_core_emulated conmatch_cuda_options)
+conmatch_add_program(conmatch-tests-emulated conmatch_test_cases conmatch_cluster conmatch_measure conmatch_core_emulated conmatch_cuda_options)
 target_sources(conmatch-tests-emulated_program PRIVATE plans_test.cpp traffic_test.cpp)
 conmatch_add_suites(conmatch-tests-emulated cuda vectors reference ops conv training methods bench plans traffic)
 set_property(TEST methods-cuda APPEND PROPERTY ENVIRONMENT CONMATCH_TEST_BRIEF=1)
 conmatch_add_script(emulated)
+foreach(ranks 2 4)
+  add_test(NAME ranks-nccl-${ranks} COMMAND conmatch-tests-emulated_program --test-suite=ranks)
+  set_tests_properties(ranks-nccl-${ranks} PROPERTIES PROCESSORS 2 FAIL_REGULAR_EXPRESSION "assertions: +0 "
+    ENVIRONMENT "OMP_NUM_THREADS=1;CONMATCH_TEST_GPUS=${ranks};CONMATCH_EMULATOR_DEVICES=${ranks}")
+endforeach()
 
 # cuobjdump is not part of every toolkit. tools/test then installs NVIDIA's wheel of it.
 file(GLOB wheel_programs ${PROJECT_BINARY_DIR}/venv/lib/*/site-packages/nvidia/*/bin)

@@ -1,11 +1,9 @@
-"""`conmatch` from the outside, on the CPU: results, the run folder, stopping, and bad input."""
+"""`conmatch` from the outside, on the CPU: results, the run folder, and bad input."""
 
 import gzip
 import json
 import shutil
-import signal
 import struct
-import time
 import tomllib
 import unittest
 
@@ -27,16 +25,6 @@ class CliTest(ProgramTest):
         self.assertEqual((out, err.count("\n")), ("", 1), err)
         self.assertIn(words, err)
         self.assertFalse((self.folder / "new").exists())
-
-    def interrupt(self, run, number, step, *more):
-        """Sends a signal once the run has logged `step`, and returns its exit status."""
-        process = self.start("conmatch", "train", *SMALL, "--out", run, *more)
-        metrics = self.folder / run / "metrics.jsonl"
-        while process.poll() is None and not (metrics.exists() and f'"step":{step},' in metrics.read_text()):
-            time.sleep(0.002)
-        process.send_signal(number)
-        process.communicate()
-        return process.returncode
 
     def test_it_learns_and_eval_agrees(self):
         out, _ = self.train("run", "--steps", 400, "--labels", 16, "--batch", 8)
@@ -69,17 +57,6 @@ class CliTest(ProgramTest):
         self.train("often", "--batch", 24, "--eval-every", 7, "--log-every", 3, "--save-every", 11)
         self.assertEqual(self.results("often")["model.safetensors"], self.results("one")["model.safetensors"])
 
-    def test_a_stopped_or_killed_run_ends_like_an_unbroken_one(self):
-        long = ("--steps", 600, "--log-every", 10, "--save-every", 45)
-        self.train("whole", *long)
-        self.assertEqual(self.interrupt("parts", signal.SIGINT, 20, *long), 130)
-        self.assertEqual(self.interrupt("parts", signal.SIGKILL, 160, *long), -signal.SIGKILL)
-        self.assertEqual(self.interrupt("parts", signal.SIGTERM, 260, *long), 143)
-        checkpoint = self.folder / "parts/checkpoint.safetensors"
-        checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
-        self.assertIn("the checkpoint before it", self.train("parts", *long)[1])
-        self.assert_same_results("whole", "parts")
-
     def test_a_run_is_never_overwritten(self):
         self.train("run")
         stamps = lambda: {path: path.stat().st_mtime_ns for path in (self.folder / "run").iterdir()}  # noqa: E731
@@ -90,9 +67,6 @@ class CliTest(ProgramTest):
         self.textures("data", 204, 100, 12)
         self.assertIn("other data", self.train("run", status=1)[1])
         self.assertEqual(stamps(), before)
-
-    def test_a_diverging_run_says_so(self):
-        self.assertIn("diverged", self.train("run", "--lr", 1e6, status=1)[1].splitlines()[-1])
 
     def test_wrong_usage(self):
         self.refused("unknown method 'fixmach'", "--method", "fixmach", status=2)

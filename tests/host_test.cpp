@@ -164,7 +164,7 @@ TEST_SUITE("host") {
     const Path path = folder.path / "checkpoint";
     State state(device);
     const Tensor counter = state.declare("step", {1}, 7), weights = state.declare("weights", {2, 3}, 0.5F);
-    write_checkpoint(path, {}, state);
+    write_checkpoint(path, {}, state.save());
     const std::string whole = read_file(path);
     const Arrays saved = state.save();
     for (size_t i = 0; i < whole.size(); ++i) {
@@ -180,7 +180,7 @@ TEST_SUITE("host") {
     read_checkpoint(path, state);
     CHECK((state.save() == saved));
     weights.copy_from(weights / 0);
-    CHECK_FAILS(write_checkpoint(path, {}, state), "weights is not finite");
+    CHECK_FAILS(write_checkpoint(path, {}, state.save()), "weights is not finite");
   }
 }
 

@@ -29,7 +29,7 @@ void check_replay_and_resume(Device& device, const Table& settings, const Datase
     if (stop_at != stops.front()) read_checkpoint(folder.path / "new", part.learner.state());
     part.stop_at = stop_at;
     CHECK(part.train() == (stop_at < 0));
-    if (stop_at > 0) write_checkpoint(folder.path / "new", folder.path / "old", part.learner.state());
+    if (stop_at > 0) write_checkpoint(folder.path / "new", folder.path / "old", part.state());
     if (stop_at < 0)
       CHECK_MESSAGE((part.state() == eager), "in ", stops.size(), " parts, it differs from an eager run");
   }

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -22,13 +23,23 @@ class ProgramTest(unittest.TestCase):
             "CUDA_VISIBLE_DEVICES": "",
         }
 
-    def start(self, program, *arguments):
-        command = [BIN / program, *map(str, arguments)]
-        pipe = subprocess.PIPE
-        return subprocess.Popen(command, cwd=self.folder, env=self.environment, stdout=pipe, stderr=pipe, text=True)
+    def start(self, program, *arguments, launcher=(), **options):
+        command = [str(word) for word in (*launcher, BIN / program, *arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        environment = self.environment | ({"ASAN_OPTIONS": "detect_leaks=0"} if launcher else {})  # Open MPI leaks
+        process = subprocess.Popen(command, cwd=self.folder, env=environment, **pipes, **options)
+        self.addCleanup(process.terminate)
+        return process
 
-    def run_program(self, program, *arguments, status=0):
-        process = self.start(program, *arguments)
+    def wait_for_step(self, process, run, step):
+        metrics = self.folder / run / "metrics.jsonl"
+        while not (metrics.exists() and f'"step":{step},' in metrics.read_text()):
+            if process.poll() is not None:
+                self.fail(f"it ended before step {step}: {process.communicate()[1]}")
+            time.sleep(0.002)
+
+    def run_program(self, program, *arguments, status=0, **options):
+        process = self.start(program, *arguments, **options)
         out, err = process.communicate()
         self.assertEqual(process.returncode, status, err)
         return out, err

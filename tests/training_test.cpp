@@ -88,6 +88,17 @@ TEST_SUITE("training") {
     }
   }
 
+  TEST_CASE("a prelude leaves ConMatch's estimator as it was") {
+    Device device(open_tested());
+    for (const char* base : {"selfmatch", "dash"}) {
+      Run run(device, {{"base", base}}, device.backend().fastest_type());
+      const Tensor& weights = run.learner.groups().at("estimator").parameters.flat().values;
+      const std::vector<float> before = weights.read();
+      run.learner.step(run.learner.stages().front());
+      CHECK(weights.read() == before);
+    }
+  }
+
   TEST_CASE(
       "after a prelude the rate starts again; SelfMatch has a new head, and Dash has measured its loss") {
     Device device(open_tested());
@@ -106,6 +117,16 @@ TEST_SUITE("training") {
     CHECK((after.at("network/live/conv1.weight") != initial.at("network/live/conv1.weight")));
     CHECK((after.at("network/average/conv1.weight") == after.at("network/live/conv1.weight")));
     CHECK(dash.learner.state()["dash/rho_hat"].read()[0] == doctest::Approx(std::log(4)).epsilon(0.5));
+  }
+
+  TEST_CASE("whatever a network says of one image, five of twenty labels are among its top five") {
+    Device device(open_tested());
+    Dataset data = make_texture_dataset(20, 1, 8);
+    data.classes.resize(20), data.test = {8, 8, 3, std::vector<uint8_t>(data.train.pixels.size(), 7), {}};
+    for (int i = 0; i < 20; ++i) data.test.labels.push_back(data.train.labels[i] = i);
+    const Evaluation scores = Run(device, {{"labels", "0"}}, DType::kF32, data).learner.evaluate();
+    CHECK(scores.accuracy == 5);
+    CHECK(scores.top5_accuracy == 25);
   }
 
   TEST_CASE("a captured step may not touch the host, nor run over a live tensor") {

@@ -136,8 +136,9 @@ Tensor batch_norm_affine(const Features& x, const Tensor& gamma, const Tensor& b
     if (each) require_shape("batch_norm", each, {channels});
   }
   require(x.sums || !options.use_batch, "batch_norm: the input comes without its sums");
-  const Tensor sums = options.use_batch ? all_reduce(x.sums) : Tensor();
-  const double count = static_cast<double>(x.values.rows()) * ranks_of(beta.device()).count;
+  const Tensor sums = !options.use_batch ? Tensor() : options.per_rank ? x.sums : all_reduce(x.sums);
+  const double count =
+      static_cast<double>(x.values.rows()) * (options.per_rank ? 1 : ranks_of(beta.device()).count);
   const Statistics statistics{sums.data(), count, running.mean.data(), running.variance.data(), channels};
   const Tensor affine = beta.empty({2, channels});
   for_each(beta.backend(), channels,

@@ -36,13 +36,15 @@ void adam_and_average(const FlatParameters& flat, const Update& update, const Te
                    AdamRule{flat.velocity.data(), flat.squares.data(), beta1.data(), beta2.data()});
 }
 
-void add_to_totals(const Tensor& totals, const std::vector<Metric>& metrics) {
+void add_to_totals(const Tensor& totals, const std::vector<Metric>& metrics, const Tensor& faults,
+                   const Tensor& steps_done) {
   require(metrics.size() <= AddToTotals::kMost, "a step can log ", AddToTotals::kMost, " metrics, not ",
           metrics.size());
-  AddToTotals f{{}, totals.data()};
+  AddToTotals f{{}, totals.data(), faults.data<int>(), steps_done.data<int>()};
   for (size_t k = 0; k < metrics.size(); ++k) {
-    f.entries[k] = {metrics[k].values.data(), static_cast<int>(metrics[k].values.elements()),
-                    metrics[k].summary};
+    const auto& [name, values, summary, classes] = metrics[k];
+    const void* data = summary == Summary::kTopShare ? static_cast<void*>(values.data<int>()) : values.data();
+    f.entries[k] = {data, static_cast<int>(values.elements()), classes, summary};
   }
   for_rows(totals.backend(), static_cast<int>(metrics.size()), 1, f);
 }

@@ -58,7 +58,9 @@ class Cpu final : public Backend {
   void zero(void* to, size_t bytes) override {
     perform(typeid(ClearMemory), {static_cast<double>(bytes)}, [&] { memset(to, 0, bytes); });
   }
-  void copy(void* to, const void* from, size_t bytes) override { memcpy(to, from, bytes); }
+  void copy(void* to, const void* from, size_t bytes) override {
+    perform(typeid(CopyMemory), {2.0 * static_cast<double>(bytes)}, [&] { memcpy(to, from, bytes); });
+  }
   void upload(void* to, const void* host, size_t bytes) override { memcpy(to, host, bytes); }
   std::function<void(void*)> download(const void* from, size_t bytes) override {
     return [copy = std::string(static_cast<const char*>(from), bytes)](void* host) {
@@ -79,6 +81,8 @@ class Cpu final : public Backend {
     getrusage(RUSAGE_SELF, &usage);
     return static_cast<size_t>(usage.ru_maxrss) << 10;
   }
+
+  size_t bytes_free() const override { return cpu::bytes_free(); }
 
   std::vector<std::string> kernels() const override {
     std::vector<std::string> names;

@@ -21,6 +21,8 @@ bool suits_winograd(const auto& conv) {
 }
 inline bool suits_winograd(const Matmul&) { return false; }
 
+size_t bytes_free();
+
 // Backend::burn: the hot loop on every thread, with all its operands in the first-level cache.
 double burn(InstructionSet set);
 

@@ -48,6 +48,11 @@ class Card : public Stream {
     names.emplace_back("plain");
     return names;
   }
+  size_t bytes_free() const override {
+    size_t free = 0, total = 0;
+    check(cudaMemGetInfo(&free, &total), "measure the free memory");
+    return free;
+  }
   void conv_forward(const ConvForward& conv) override { run(conv, forward_); }
   void conv_backward(const ConvBackward& conv) override { run(conv, backward_); }
   void matmul(const Matmul& product) override { run(product, products_); }
@@ -84,9 +89,13 @@ class Card : public Stream {
 
   template <class Job>
   void run(const Job& job, const std::vector<Kernel<Job>>& kernels) {
+    if (rehearsing) return;
     const std::string name = job.name();
     if (!plans.chosen.contains(name) || !checked_.contains({name, plans.chosen[name]})) {
+      if (plans.share) synchronize();  // no collective is under way while a rank waits or times a kernel
+      if (plans.share && plans.follows) plans.chosen[name] = plans.share("");
       checked_.emplace(name, plans.chosen[name] = choose(job, name, kernels));
+      if (plans.share && !plans.follows) plans.share(plans.chosen[name]);
     }
     job_ = name, plan_ = plans.chosen[name];
     const auto kernel = std::ranges::find(kernels, plan_, &Kernel<Job>::name);

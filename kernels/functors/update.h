@@ -64,27 +64,43 @@ struct Increment {
   HOST_DEVICE void operator()(int64_t) const { ++*counter; }
 };
 
-enum class Summary { kMean, kMin, kMax };
+enum class Summary { kMean, kMin, kMax, kTopShare };  // the last: of the commonest class among labels
 
 // Row k summarises tensor k, and adds that to totals[k]. totals[kMost] counts the calls.
 struct AddToTotals {
   static constexpr int kMost = 32;
   struct Entry {
-    const float* values;
-    int count;
+    const void* values;
+    int count, classes;
     Summary summary;
   } entries[kMost];
   float* totals;
+  int* faults;  // or null
+  const int* steps_done;
 
-  HOST_DEVICE void operator()(auto row) const {
-    const Entry& entry = entries[row.index];
-    row.cols = entry.count;
+  HOST_DEVICE static float summarise(auto row, const Entry& entry) {
+    const auto count = static_cast<float>(row.cols = entry.count);
+    if (entry.summary == Summary::kTopShare) {
+      row.cols = entry.classes;
+      const auto tally = [&](int c) {
+        int found = 0;
+        for (int i = 0; i < entry.count; ++i) found += static_cast<const int*>(entry.values)[i] == c ? 1 : 0;
+        return static_cast<float>(found);
+      };
+      return row.best(tally).value / count;
+    }
     const float sign = entry.summary == Summary::kMin ? -1 : 1;
-    const auto value = [&](int i) { return sign * entry.values[i]; };
-    const float summary = entry.summary == Summary::kMean ? row.sum(value) / static_cast<float>(entry.count)
-                                                          : sign * row.best(value).value;
-    if (row.leads()) totals[row.index] += summary;
-    if (row.leads() && row.index == 0) ++totals[kMost];
+    const auto value = [&](int i) { return sign * static_cast<const float*>(entry.values)[i]; };
+    return entry.summary == Summary::kMean ? row.sum(value) / count : sign * row.best(value).value;
+  }
+
+  HOST_DEVICE void operator()(const auto& row) const {
+    const float summary = summarise(row, entries[row.index]);
+    if (!row.leads()) return;
+    totals[row.index] += summary;
+    if (row.index == 0) ++totals[kMost];
+    if (faults != nullptr && faults[row.index] == 0 && !(fabsf(summary) < INFINITY))
+      faults[row.index] = *steps_done + 1;
   }
 };
 

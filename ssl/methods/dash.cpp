@@ -18,11 +18,12 @@ struct Dash final : Base {
     setup.add_prelude({"warm-up",
                        settings.integer("warm_steps", std::min(2048, setup.steps / 4), 0, setup.steps - 1),
                        [this](Step& s) { return sup(s, labeled_loss(s, s.logits(kLabeled, s.pass()))); }});
-    // USB measures it on the test set.
-    if (given_rho_hat == 0)
-      setup.begin = [this] {
-        rho_hat.copy_from(filled(rho_hat.device(), {1}, static_cast<float>(this->setup.labeled_loss())));
-      };
+    setup.begin = [this, &setup] {
+      if (given_rho_hat == 0)  // USB measures it on the test set
+        rho_hat.copy_from(filled(rho_hat.device(), {1}, static_cast<float>(setup.labeled_loss())));
+      if (const ParameterGroup& group = setup.groups.at(kNetwork).parameters; group.flat().squares)
+        group.restart();  // Adam's correction of its moments starts again with t
+    };
   }
 
   Targets targets(Step& s, const Joint& out) override {

@@ -34,7 +34,7 @@ struct MeanTeacher final : Method {
     teacher.statistics = Pass::kUpdate;
     const Tensor z_teacher = s.run(teacher, s.images(mixed_view(s, 1))).logits;
     const Tensor l_sup = sup(s, mixed_labeled_loss(s, student.logits));
-    return l_sup + consistency(s, student, z_teacher, on_labeled ? Value(1) : equal(mixed_labels(s), -1));
+    return l_sup + consistency(s, student, z_teacher, consistent_rows(s, on_labeled));
   }
 
   // TorchSSL's.

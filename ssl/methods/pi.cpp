@@ -9,6 +9,7 @@ namespace {
 struct Pi final : Method {
   using Method::Method;
   bool mixed = setup.settings.flag("mixed", false);
+  bool on_labeled = mixed && setup.settings.flag("labeled_consistency", true);
   Term u{setup, "u", 10, ramp(setup)};
 
   Tensor loss(Step& s) override { return mixed ? original(s) : separate(s); }
@@ -18,7 +19,7 @@ struct Pi final : Method {
     const Tensor z = s.run(s.pass(), s.images(mixed_view(s, 0))).logits, p_1 = softmax(z);
     const Tensor p_2 = softmax(s.run(s.aside("second"), s.images(mixed_view(s, 1))).logits);
     const Tensor l_sup = sup(s, mixed_labeled_loss(s, z));
-    return l_sup + u(s, mean(squared_error(p_1, p_2)));
+    return l_sup + u(s, mean(squared_error(p_1, p_2), consistent_rows(s, on_labeled)));
   }
 
   // TorchSSL's: the second pass is a target.

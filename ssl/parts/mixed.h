@@ -16,6 +16,11 @@ inline Tensor mixed_labels(const Step& s) {
   return s.labeled.images ? join_rows({s.labeled.labels, s.unlabeled.labels}) : s.unlabeled.labels;
 }
 
+// The weight of each row in the consistency cost.
+inline Value consistent_rows(const Step& s, bool labeled_too) {
+  return labeled_too ? Value(1) : equal(mixed_labels(s), -1);
+}
+
 inline Tensor mixed_labeled_loss(const Step& s, const Tensor& z) {
   const Tensor y = mixed_labels(s);
   return mean(cross_entropy(y, z), y >= 0);

@@ -4,12 +4,14 @@
 #include "data/dataset.h"
 #include "engine/device.h"
 #include "ssl/settings.h"
+#include "tools/cluster/placement.h"
 
 namespace conmatch {
 
 struct TrainRequest {
   Path out, recipe;
   Table settings;  // from flags; they beat the recipe's
+  int gpus = 0, timeout = kDefaultTimeout;
 };
 
 struct EvalRequest {
@@ -18,7 +20,7 @@ struct EvalRequest {
   bool json = false;
 };
 
-int train_command(const TrainRequest& request);
+int train_command(TrainRequest request);
 int eval_command(const EvalRequest& request);
 int list_command(const std::string& what);
 

@@ -21,7 +21,7 @@ constexpr Flag kSettingFlags[] = {
     {"labels", "N", "Keep N labels, equally many a class [all]"},
     {"fold", "K", "Which draw of the labels [0]"},
     {"steps", "N", "Steps over all stages [1048576]"},
-    {"batch", "N", "Labeled images a step [64]"},
+    {"batch", "N", "Labeled images a step, over all ranks [64]"},
     {"mu", "N", "Unlabeled images for each labeled one [7 or 1, by the method]"},
     {"lr", "X", "Initial learning rate [0.03]"},
     {"seed", "N", "Of the weights, batches and augmentations [0]"},

@@ -21,6 +21,12 @@ CLI::App& add_train(CLI::App& app, TrainRequest& request) {
   CLI::App& command = *app.add_subcommand("train", "Train a classifier, or continue a run");
   command.add_option("--out", request.out, "The run's folder")->required()->type_name("RUN");
   add_training_flags(command, request);
+  command.add_option("--gpus", request.gpus, "Train on N GPUs of this machine, one process each")
+      ->check(CLI::Range(1, 64).description(""))
+      ->type_name("N");
+  command.add_option("--timeout", request.timeout, "Give up when ranks make no progress for so long [600]")
+      ->check(CLI::Range(1, 1000000).description(""))
+      ->type_name("SECONDS");
   return command;
 }
 

@@ -16,6 +16,7 @@ class Progress final : public Observer {
   void on_stage(const Stage& stage) override;
   void on_step(int step) override;
   void on_report(const Report& report) override;
+  void warn(const std::string& words) const { clear(), conmatch::warn(words); }
 
  private:
   using Clock = std::chrono::steady_clock;

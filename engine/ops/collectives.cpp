@@ -1,0 +1,106 @@
+#include "engine/collectives.h"
+
+#include <algorithm>
+
+#include "kernels/patterns.h"
+
+namespace conmatch {
+namespace {
+
+// A small network gets several buckets too, and none is so small that latency is all that it costs.
+constexpr int64_t kBucketsWanted = 8, kLeastBucket = 1 << 15, kMostBucket = 1 << 22;
+
+// From rank after rank to the order of the global batch.
+struct Deal {
+  const uint32_t* gathered;
+  uint32_t* dealt;
+  int ranks, rows_each, cols;
+
+  HOST_DEVICE void operator()(int64_t row, int col) const {
+    dealt[row * cols + col] = gathered[(row % ranks * rows_each + row / ranks) * cols + col];
+  }
+};
+
+struct OwnRows {
+  const float* all;
+  float* own;
+  Ranks ranks;
+  int cols;
+
+  HOST_DEVICE void operator()(int64_t row, int col) const {
+    own[row * cols + col] = all[int64_t{ranks.place_of(row)} * cols + col];
+  }
+};
+
+// The ranks' tensors one after another.
+Tensor gathered(Communicator& communicator, const Tensor& x) {
+  require(size_of(x.type()) == 4, "all_gather: not of ", name_of(x.type()));
+  Shape shape = x.shape();
+  shape.front() *= communicator.ranks.count;
+  Tensor all = x.empty(shape, x.type());
+  communicator.all_gather(x.memory(), all.memory(), x.bytes());
+  return all;
+}
+
+struct Bucket {
+  float *begin, *end;
+  int awaited = 0;  // gradients that are still to be written
+
+  bool holds(const Tensor& gradient) const {
+    return std::less()(gradient.data(), end) && std::less()(begin, gradient.data() + gradient.elements());
+  }
+};
+
+}  // namespace
+
+Tensor all_reduce(const Tensor& x) {
+  Communicator* communicator = x.device().communicator.get();
+  if (communicator == nullptr) return x;
+  const Tensor sum = x.empty_like();
+  communicator->all_reduce(x.data(), sum.data(), x.elements());
+  return record(sum, {x}, [](Backward& back) { back.pass(0, all_reduce(back.dy())); });
+}
+
+Tensor all_gather(const Tensor& x) {
+  Communicator* communicator = x.device().communicator.get();
+  if (communicator == nullptr) return x;
+  const Ranks ranks = communicator->ranks;
+  const int rows = x.shape().front(), cols = static_cast<int>(x.elements() / rows);
+  const Tensor by_rank = gathered(*communicator, x), all = by_rank.empty_like();
+  for_cells(x.backend(), int64_t{rows} * ranks.count, cols,
+            Deal{static_cast<uint32_t*>(by_rank.memory()), static_cast<uint32_t*>(all.memory()), ranks.count,
+                 rows, cols});
+  return record(all, {x}, [=](Backward& back) {
+    const Tensor sum = all_reduce(back.dy());
+    for_cells(sum.backend(), rows, cols, OwnRows{sum.data(), back.dx(0).data(), ranks, cols});
+  });
+}
+
+void follow_first_rank(const Tensor& x) {
+  if (const auto& communicator = x.device().communicator)
+    x.copy_from(gathered(*communicator, x).view(0, x.shape()));
+}
+
+void backward_and_reduce(const Tensor& loss, const std::vector<Tensor>& gradients) {
+  Communicator* communicator = loss.device().communicator.get();
+  if (communicator == nullptr) return backward(loss);
+  std::vector<Bucket> buckets;
+  for (const Tensor& flat : gradients) {
+    const int64_t size =
+        std::clamp(flat.elements() / kBucketsWanted / 128 * 128 + 128, kLeastBucket, kMostBucket);
+    for (int64_t first = 0; first < flat.elements(); first += size)
+      buckets.push_back({flat.data() + first, flat.data() + std::min(first + size, flat.elements())});
+  }
+  const auto count = [&](int change) {
+    return [&, change](const Tensor& gradient) {
+      for (Bucket& bucket : buckets) {
+        if (bucket.holds(gradient) && (bucket.awaited += change) == 0)
+          communicator->start_all_reduce(bucket.begin, bucket.end - bucket.begin);
+      }
+    };
+  };
+  backward(loss, {count(+1), count(-1)});
+  communicator->finish_all_reduces();
+}
+
+}  // namespace conmatch

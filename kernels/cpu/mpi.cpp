@@ -1,0 +1,89 @@
+// Ranks on CPUs, through Open MPI. It is opened at run time, like the GPU's libraries, so that the program
+// starts on a machine without it. Open MPI 3 to 5 share one binary interface, in which every handle is a
+// pointer.
+#include <dlfcn.h>
+
+#include "kernels/communicator.h"
+
+namespace conmatch {
+namespace {
+
+constexpr const char* kLibrary = "libmpi.so.40";
+constexpr int kOnlyThisThreadCalls = 1, kLongestError = 256;
+
+class Mpi final : public Communicator {
+ public:
+  Mpi(Backend& backend, Ranks ranks) : Communicator(ranks), backend_(backend) {
+    int granted = 0, size = 0, rank = 0;
+    call("MPI_Init_thread", nullptr, nullptr, kOnlyThisThreadCalls, &granted);
+    call("MPI_Comm_set_errhandler", world_, symbol("ompi_mpi_errors_return"));
+    call("MPI_Comm_size", world_, &size), call("MPI_Comm_rank", world_, &rank);
+    require(size == ranks.count && rank == ranks.rank, "the launcher started ", ranks.count,
+            " ranks, but MPI sees ", size, "; on CPUs use mpirun, or srun --mpi=pmix");
+  }
+  ~Mpi() override {
+    if (std::uncaught_exceptions() == 0) reinterpret_cast<int (*)()>(dlsym(library_, "MPI_Finalize"))();
+  }
+
+  void all_reduce(const float* from, float* to, size_t count) override {
+    perform(4 * count, [&] {
+      call("MPI_Allreduce", from == to ? in_place() : from, to, checked(count), float_, sum_, world_);
+    });
+  }
+  void all_gather(const void* from, void* to, size_t bytes) override {
+    perform(bytes,
+            [&] { call("MPI_Allgather", from, checked(bytes), byte_, to, checked(bytes), byte_, world_); });
+  }
+  void start_all_reduce(float* values, size_t count) override {
+    perform(4 * count, [&] {
+      call("MPI_Iallreduce", in_place(), values, checked(count), float_, sum_, world_,
+           &requests_.emplace_back());
+    });
+  }
+  void finish_all_reduces() override {
+    if (!requests_.empty()) call("MPI_Waitall", checked(requests_.size()), requests_.data(), nullptr);
+    requests_.clear();
+  }
+
+ private:
+  static const void* in_place() { return reinterpret_cast<const void*>(1); }
+  static int checked(size_t count) {
+    require(count <= INT32_MAX, "MPI cannot send ", count, " values at once: try a smaller batch");
+    return static_cast<int>(count);
+  }
+
+  void* symbol(const char* name) const {
+    void* address = library_ != nullptr ? dlsym(library_, name) : nullptr;
+    require(address != nullptr, "several ranks on CPUs need Open MPI: cannot load ", name, " from ",
+            kLibrary);
+    return address;
+  }
+
+  template <class... Arguments>
+  void call(const char* name, Arguments... arguments) const {
+    const int status = reinterpret_cast<int (*)(Arguments...)>(symbol(name))(arguments...);
+    if (status == 0) return;
+    char words[kLongestError] = "";
+    int length = 0;
+    reinterpret_cast<int (*)(int, char*, int*)>(symbol("MPI_Error_string"))(status, words, &length);
+    fail(name, " failed, perhaps because another rank has: ", words);
+  }
+
+  void perform(size_t bytes, const auto& work) {
+    backend_.perform(typeid(Mpi), {static_cast<double>(bytes)}, work);
+  }
+
+  Backend& backend_;
+  void* library_ = dlopen(kLibrary, RTLD_NOW | RTLD_GLOBAL);  // its plug-ins look for its symbols
+  void *world_ = symbol("ompi_mpi_comm_world"), *sum_ = symbol("ompi_mpi_op_sum");
+  void *float_ = symbol("ompi_mpi_float"), *byte_ = symbol("ompi_mpi_byte");
+  std::vector<void*> requests_;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> open_mpi(Backend& backend, Ranks ranks) {
+  return std::make_unique<Mpi>(backend, ranks);
+}
+
+}  // namespace conmatch

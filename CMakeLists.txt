@@ -54,7 +54,7 @@ set(CONMATCH_OP_SOURCES
   engine/ops/random.cpp engine/ops/rows.cpp engine/ops/update.cpp)
 set(CONMATCH_CUDA_SOURCES
   kernels/cuda/card.cu kernels/cuda/cublas.cu kernels/cuda/general/conv.cu kernels/cuda/mma/conv.cu
-  kernels/cuda/mma/weights.cu kernels/cuda/stream.cu kernels/cuda/trial.cu)
+  kernels/cuda/mma/weights.cu kernels/cuda/nccl.cu kernels/cuda/stream.cu kernels/cuda/trial.cu)
 if(CONMATCH_CUDNN_INCLUDE)
   list(APPEND CONMATCH_CUDA_SOURCES kernels/cuda/cudnn.cu)
 endif()

@@ -110,6 +110,8 @@ class Backend {
 std::unique_ptr<Backend> open_cpu();
 // Throws if the build, the driver or the card is not up to it.
 std::unique_ptr<Backend> open_cuda(int index);
+// 0 without a driver, or in a build without CUDA.
+int count_cuda_devices();
 
 // A card on paper, with an H100's multiprocessors unless told otherwise. It needs no driver and runs nothing:
 // a watcher sees the launches that our own kernels would make.

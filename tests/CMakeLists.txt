@@ -65,6 +65,11 @@ target_sources(conmatch-tests-emulated_program PRIVATE plans_test.cpp traffic_te
 conmatch_add_suites(conmatch-tests-emulated cuda vectors reference ops conv training methods bench plans traffic)
 set_property(TEST methods-cuda APPEND PROPERTY ENVIRONMENT CONMATCH_TEST_BRIEF=1)
 conmatch_add_script(emulated)
+if(CONMATCH_NCCL_INCLUDE)
+  target_sources(conmatch-tests-emulated_program PRIVATE nccl_test.cpp)
+  set_source_files_properties(nccl_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  conmatch_add_suites(conmatch-tests-emulated cuda nccl)
+endif()
 
 # cuobjdump is not part of every toolkit. tools/test then installs NVIDIA's wheel of it.
 file(GLOB wheel_programs ${PROJECT_BINARY_DIR}/venv/lib/*/site-packages/nvidia/*/bin)

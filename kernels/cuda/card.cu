@@ -208,4 +208,9 @@ std::unique_ptr<Backend> open_paper_card(int processors) {
 
 std::unique_ptr<Backend> open_cuda(int index) { return std::make_unique<cuda::Card>(index); }
 
+int count_cuda_devices() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
 }  // namespace conmatch

@@ -110,13 +110,18 @@ std::function<void(void*)> Stream::download(const void* from, size_t bytes) {
   const auto done = make_event(cudaEventDisableTiming);
   check(cudaMemcpyAsync(staging.get(), from, bytes, cudaMemcpyDeviceToHost, stream_), "copy from the card");
   check(cudaEventRecord(done.get(), stream_), "record an event");
-  return [=](void* host) {
-    check(cudaEventSynchronize(done.get()), "run the queued work");
+  return [=, this](void* host) {
+    check_wait(cudaEventSynchronize(done.get()));
     memcpy(host, staging.get(), bytes);
   };
 }
 
-void Stream::synchronize() { check(cudaStreamSynchronize(stream_), "run the queued work"); }
+void Stream::synchronize() { check_wait(cudaStreamSynchronize(stream_)); }
+
+void Stream::check_wait(cudaError_t status) const {
+  require(!abandoned_, "the work queued on ", card_.name, " was aborted");
+  check(status, "run the queued work");
+}
 
 std::function<void()> Stream::capture(const std::function<void()>& step) {
   check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "begin a capture");
@@ -133,7 +138,9 @@ std::function<void()> Stream::capture(const std::function<void()>& step) {
   check(status, "capture the step");
 
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiate(&executable, graph.get(), 0), "build the step's graph");
+  // Without the flag, a side stream's kernels would lose their priority.
+  check(cudaGraphInstantiate(&executable, graph.get(), cudaGraphInstantiateFlagUseNodePriority),
+        "build the step's graph");
   return [this, executable = owned(executable, cudaGraphExecDestroy)] {
     check(cudaGraphLaunch(executable.get(), stream_), "replay the step");
   };
@@ -144,7 +151,7 @@ float Stream::time(const std::function<void()>& work) {
   check(cudaEventRecord(start.get(), stream_), "record an event");
   work();
   check(cudaEventRecord(stop.get(), stream_), "record an event");
-  check(cudaEventSynchronize(stop.get()), "run the queued work");
+  check_wait(cudaEventSynchronize(stop.get()));
   float milliseconds = 0;
   check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "read a timer");
   return milliseconds;
@@ -171,6 +178,31 @@ int Stream::resident_blocks_of(const void* kernel, int threads, size_t shared_by
   int each = 0;
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared_bytes), "size a grid");
   return resident_[kernel] = std::max(each, 1) * processors();
+}
+
+SideStream::SideStream(const Stream& main)
+    : main_(main.handle()), event_(make_event(cudaEventDisableTiming)) {
+  int lowest = 0, highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "ask for stream priorities");
+  cudaStream_t side = nullptr;
+  check(cudaStreamCreateWithPriority(&side, cudaStreamNonBlocking, highest), "create a stream");
+  side_ = owned(side, cudaStreamDestroy);
+}
+
+cudaStream_t SideStream::fork() {
+  order(main_, handle());
+  forked_ = true;
+  return handle();
+}
+
+void SideStream::join() {
+  if (std::exchange(forked_, false)) order(handle(), main_);
+}
+
+// A wait is for the event as it was last recorded, so one event serves them all.
+void SideStream::order(cudaStream_t first, cudaStream_t second) {
+  check(cudaEventRecord(event_.get(), first), "record an event");
+  check(cudaStreamWaitEvent(second, event_.get(), cudaEventWaitDefault), "make one stream wait for another");
 }
 
 }  // namespace conmatch::cuda

@@ -1,5 +1,7 @@
-// A card and its one stream: memory, typed launches and graph capture.
+// A card and its stream: memory, typed launches and graph capture.
 #pragma once
+
+#include <atomic>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/ptx.cuh"
@@ -51,18 +53,44 @@ class Stream : public Backend {
   size_t bytes_held() const override { return bytes_held_; }
   std::shared_ptr<void> phase(const char* name) override;
 
+  // Says, from any thread, that queued work was cut short. Waiting for results throws from then on.
+  void abandon() { abandoned_ = true; }
+
   bool is_real() const { return stream_ != nullptr; }
   int processors() const { return card_.multiProcessorCount; }
   cudaStream_t handle() const { return stream_; }
 
  private:
   int resident_blocks_of(const void* kernel, int threads, size_t shared_bytes);
+  void check_wait(cudaError_t status) const;
 
   cudaDeviceProp card_{};
   cudaStream_t stream_ = nullptr;
   size_t bytes_held_ = 0;
   std::map<const void*, int> resident_;
   std::vector<std::shared_ptr<void>> pinned_;
+  std::atomic<bool> abandoned_ = false;
+};
+
+// A second stream, whose blocks go ahead of the main one's. Its work overlaps what the main stream is given
+// between `fork` and `join`. A capture follows it through their events, and must not end before the join.
+class SideStream {
+ public:
+  explicit SideStream(const Stream& main);
+
+  // Returns the side stream, which now waits for all that the main one has been given.
+  cudaStream_t fork();
+  // The reverse, if there has been a fork since the last join.
+  void join();
+  cudaStream_t handle() const { return side_.get(); }
+
+ private:
+  void order(cudaStream_t first, cudaStream_t second);
+
+  cudaStream_t main_;
+  std::shared_ptr<CUstream_st> side_;
+  std::shared_ptr<CUevent_st> event_;
+  bool forked_ = false;
 };
 
 }  // namespace conmatch::cuda

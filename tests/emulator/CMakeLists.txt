@@ -16,6 +16,7 @@ add_library(conmatch_emulator STATIC
   runtime/kernels.cpp
   runtime/memory.cpp
   runtime/properties.cpp
+  runtime/queue.cpp
   runtime/streams.cpp)
 target_link_libraries(conmatch_emulator PUBLIC conmatch_options Boost::context)
 target_include_directories(conmatch_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
@@ -38,7 +39,8 @@ add_executable(conmatch-emulator-tests
   tests/fault_test.cpp
   tests/kernel_test.cpp
   tests/main.cpp
-  tests/runtime_test.cpp)
+  tests/runtime_test.cpp
+  tests/streams_test.cpp)
 target_link_libraries(conmatch-emulator-tests PRIVATE conmatch_emulator conmatch_doctest)
 add_test(NAME emulator COMMAND conmatch-emulator-tests)
 
@@ -47,4 +49,11 @@ if(CONMATCH_CUDNN_INCLUDE)
   target_compile_definitions(conmatch_emulator PRIVATE CONMATCH_EMULATE_CUDNN)
   target_include_directories(conmatch_emulator SYSTEM PUBLIC ${CONMATCH_CUDNN_INCLUDE})
   target_sources(conmatch-emulator-tests PRIVATE tests/cudnn_test.cpp)
+endif()
+
+if(CONMATCH_NCCL_INCLUDE)
+  target_sources(conmatch_emulator PRIVATE libraries/nccl.cpp libraries/peers.cpp)
+  target_compile_definitions(conmatch_emulator PRIVATE CONMATCH_EMULATE_NCCL)
+  target_include_directories(conmatch_emulator SYSTEM PUBLIC ${CONMATCH_NCCL_INCLUDE})
+  target_sources(conmatch-emulator-tests PRIVATE tests/nccl_test.cpp)
 endif()

@@ -3,10 +3,11 @@
 //   include/    the stand-in for kernels/cuda/ptx.cuh, through which kernels reach the emulator
 //   device/     one fiber per thread, barriers, warp instructions, guarded and poisoned memory
 //   runtime/    the CUDA runtime calls; queued work runs only when something waits for it
-//   libraries/  plain stand-ins for cuDNN and cuBLAS
+//   libraries/  plain stand-ins for cuDNN, cuBLAS and NCCL, whose ranks are processes
 //
 // A misused runtime call returns an error, which cudaGetErrorString explains. A bug in a kernel ends the
 // process with a message. One host thread may call CUDA. This header is what a test can steer and observe.
+// CONMATCH_EMULATOR_DEVICES is the number of cards reported (1 by default); a process uses one of them.
 #pragma once
 
 #include <cstdint>

@@ -17,6 +17,9 @@ void* find_symbol(const char* library, const char* name) {
 #ifdef CONMATCH_EMULATE_CUDNN
   if (file.starts_with("libcudnn")) symbols = emulator::cudnn_symbols();
 #endif
+#ifdef CONMATCH_EMULATE_NCCL
+  if (file == "libnccl.so.2") symbols = emulator::nccl_symbols();
+#endif
   // These two only tell the caller that cuDNN's parts are all there.
   if (file == "libcublasLt.so.13") symbols["cublasLtCreate"] = reinterpret_cast<void*>(&cudart_version);
   if (file.starts_with("libcudnn.so"))

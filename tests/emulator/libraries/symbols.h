@@ -10,6 +10,7 @@ using Symbols = std::map<std::string_view, void*>;
 
 Symbols cublas_symbols();
 Symbols cudnn_symbols();
+Symbols nccl_symbols();
 
 }  // namespace conmatch::emulator
 

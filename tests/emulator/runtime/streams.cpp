@@ -1,8 +1,8 @@
 // The runtime calls for streams, and for the events and graphs that are recorded on them.
 #include "tests/emulator/runtime/streams.h"
 
+#include <algorithm>
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <memory>
 #include <utility>
@@ -16,33 +16,31 @@
 namespace conmatch::emulator {
 namespace {
 
-using Graph = std::vector<Work>;
+// A queue for each stream that took part in the capture, starting with the one that began it.
+using Graph = Queues;
+
+struct Capture {
+  Graph graph;
+  const char* spoiled_by = nullptr;
+};
 
 struct Stream {
-  std::deque<Work> queue;
-  uint64_t finished = 0;
-  std::shared_ptr<Graph> capture;
-  const char* spoiled_by = nullptr;
+  std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+  std::shared_ptr<Capture> capture;
+  std::shared_ptr<Queue> branch;  // its part of the capture
 
-  uint64_t submitted() const { return finished + queue.size(); }
+  Queue& target() const { return capture ? *branch : *queue; }
 
-  void run_until(uint64_t count) {
-    if (finished >= count) return;
-    const DeviceAccess access;
-    for (; finished < count; ++finished) {
-      queue.front()();
-      queue.pop_front();
-    }
+  void enter(std::shared_ptr<Capture> joined) {
+    capture = std::move(joined);
+    branch = capture->graph.emplace_back(std::make_shared<Queue>());
   }
-
-  void finish() { run_until(submitted()); }
 };
 
 struct Event {
-  bool timed = true;
-  bool captured = false;
-  std::shared_ptr<Stream> stream;  // null until recorded
-  uint64_t position = 0;
+  bool timed = true, recorded = false, captured = false;
+  std::weak_ptr<Capture> capture;  // expires when the capture ends
+  Point point;
 };
 
 // The live objects of one kind. A handle is a number that is never given twice, so a stale one is noticed.
@@ -68,6 +66,7 @@ struct Objects {
   Handles<cudaEvent_t, Event> events;
   Handles<cudaGraph_t, Graph> graphs;
   Handles<cudaGraphExec_t, Graph> executables;
+  std::string fault;  // what queued work threw
 };
 
 // Never destroyed, since static objects may use their streams at exit.
@@ -84,17 +83,39 @@ cudaError_t spoiled(const char* call) {
   return refuse(cudaErrorStreamCaptureInvalidated, text("the capture was invalidated by ", call));
 }
 
+void run(const Work& work) {
+  try {
+    if (objects().fault.empty()) work();
+  } catch (const Error& error) {
+    objects().fault = error.what();
+  }
+}
+
+cudaError_t wait_for(const Point& point) {
+  if (!point.is_passed()) {
+    Queues all;
+    for (const auto& [handle, stream] : objects().streams.live) all.push_back(stream->queue);
+    const DeviceAccess access;
+    point.reach(all, run);
+    for (const auto& queue : all) queue->forget();
+  }
+  return objects().fault.empty() ? cudaSuccess : refuse(cudaErrorLaunchFailure, objects().fault);
+}
+
+// Returns whether the first branch waited for the whole of every other.
+bool replay(const Graph& graph, const Runner& runner) {
+  for (const auto& branch : graph) branch->rewind();
+  graph.front()->end().reach(graph, runner);
+  return std::ranges::all_of(graph, [](const auto& branch) { return branch->end().is_passed(); });
+}
+
 }  // namespace
 
-cudaError_t enqueue(cudaStream_t handle, Work work) {
+cudaError_t enqueue(cudaStream_t handle, Work work, Work begin) {
   const auto stream = objects().streams.find(handle);
   if (!stream) return no_such("stream");
-  if (stream->spoiled_by != nullptr) return spoiled(stream->spoiled_by);
-  if (stream->capture) {
-    stream->capture->push_back(std::move(work));
-  } else {
-    stream->queue.push_back(std::move(work));
-  }
+  if (stream->capture && stream->capture->spoiled_by != nullptr) return spoiled(stream->capture->spoiled_by);
+  stream->target().add(std::move(work), std::move(begin));
   return cudaSuccess;
 }
 
@@ -107,14 +128,14 @@ cudaError_t forbid_during_capture(const char* call) {
   cudaError_t error = cudaSuccess;
   for (const auto& [handle, stream] : objects().streams.live) {
     if (!stream->capture) continue;
-    stream->spoiled_by = call;
+    stream->capture->spoiled_by = call;
     error = refuse(cudaErrorStreamCaptureUnsupported, text(call, " is not permitted during capture"));
   }
   return error;
 }
 
 void finish_all_streams() {
-  for (const auto& [handle, stream] : objects().streams.live) stream->finish();
+  for (const auto& [handle, stream] : objects().streams.live) wait_for(stream->queue->end());
 }
 
 }  // namespace conmatch::emulator
@@ -126,10 +147,14 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* handle, unsigned /*flags*/) 
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* handle, unsigned flags, int /*priority*/) {
+  return cudaStreamCreateWithFlags(handle, flags);
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
   const auto stream = objects().streams.find(handle);
   if (!stream || handle == nullptr) return no_such("stream");
-  stream->finish();
+  wait_for(stream->queue->end());
   objects().streams.live.erase(handle);
   return cudaSuccess;
 }
@@ -138,7 +163,23 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   const auto stream = objects().streams.find(handle);
   if (!stream) return no_such("stream");
   if (const cudaError_t error = forbid_during_capture("cudaStreamSynchronize")) return error;
-  stream->finish();
+  return wait_for(stream->queue->end());
+}
+
+// Waiting for a captured event brings a stream into that capture. No wait may cross a capture's edge.
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream_handle, cudaEvent_t handle, unsigned /*flags*/) {
+  const auto event = objects().events.find(handle);
+  const auto stream = objects().streams.find(stream_handle);
+  if (!event || !stream) return no_such(event ? "stream" : "event");
+  if (!event->recorded) return cudaSuccess;
+  const auto capture = event->capture.lock();
+  if (event->captured && !capture) return refuse(cudaErrorCapturedEvent, "the event's capture has ended");
+  if (stream->capture && stream->capture != capture) {
+    stream->capture->spoiled_by = "cudaStreamWaitEvent";
+    return refuse(cudaErrorStreamCaptureIsolation, "a capture cannot wait for work outside it");
+  }
+  if (capture && !stream->capture) stream->enter(capture);
+  stream->target().wait_for(event->point);
   return cudaSuccess;
 }
 
@@ -149,7 +190,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode /*
   if (handle == nullptr)
     return refuse(cudaErrorStreamCaptureUnsupported, "cannot capture the default stream");
   if (stream->capture) return refuse(cudaErrorIllegalState, "the stream is being captured already");
-  stream->capture = std::make_shared<Graph>();
+  stream->enter(std::make_shared<Capture>());
   return cudaSuccess;
 }
 
@@ -157,10 +198,20 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   const auto stream = objects().streams.find(handle);
   if (!stream) return no_such("stream");
   if (!stream->capture) return refuse(cudaErrorIllegalState, "the stream is not being captured");
-  auto captured = std::exchange(stream->capture, nullptr);
   *graph = nullptr;
-  if (const char* call = std::exchange(stream->spoiled_by, nullptr)) return spoiled(call);
-  *graph = objects().graphs.add(std::move(captured));
+  const auto capture = stream->capture;
+  if (stream->branch != capture->graph.front()) {
+    capture->spoiled_by = "cudaStreamEndCapture";
+    return refuse(cudaErrorStreamCaptureUnmatched, "the capture began on another stream");
+  }
+  for (const auto& [other, member] : objects().streams.live) {
+    if (member->capture == capture) *member = {member->queue, nullptr, nullptr};
+  }
+  if (capture->spoiled_by != nullptr) return spoiled(capture->spoiled_by);
+  if (!replay(capture->graph, [](const Work&) {})) {
+    return refuse(cudaErrorStreamCaptureUnjoined, "a stream that was forked in the capture was not joined");
+  }
+  *graph = objects().graphs.add(std::make_shared<Graph>(capture->graph));
   return cudaSuccess;
 }
 
@@ -177,9 +228,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   if (!graph) return no_such("executable graph");
   if (is_capturing(stream)) return forbid_during_capture("cudaGraphLaunch");
   ++counters().graph_launches;
-  return enqueue(stream, [graph] {
-    for (const Work& work : *graph) work();
-  });
+  return enqueue(stream, [graph] { replay(*graph, run); });
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
@@ -209,7 +258,7 @@ cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream_handle) {
   const auto event = objects().events.find(handle);
   const auto stream = objects().streams.find(stream_handle);
   if (!event || !stream) return no_such(event ? "stream" : "event");
-  *event = {event->timed, stream->capture != nullptr, stream, stream->submitted()};
+  *event = {event->timed, true, stream->capture != nullptr, stream->capture, stream->target().end()};
   return cudaSuccess;
 }
 
@@ -218,17 +267,15 @@ cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
   if (!event) return no_such("event");
   if (const cudaError_t error = forbid_during_capture("cudaEventSynchronize")) return error;
   if (event->captured) return refuse(cudaErrorCapturedEvent, "the event was last recorded during capture");
-  if (event->stream) event->stream->run_until(event->position);
-  return cudaSuccess;
+  return wait_for(event->point);
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   for (cudaEvent_t handle : {start, end}) {
     const auto event = objects().events.find(handle);
-    if (!event || !event->stream || !event->timed) return no_such("recorded event with timing");
+    if (!event || !event->recorded || !event->timed) return no_such("recorded event with timing");
     if (event->captured) return refuse(cudaErrorCapturedEvent, "the event was last recorded during capture");
-    if (event->stream->finished < event->position)
-      return refuse(cudaErrorNotReady, "the event is still ahead");
+    if (!event->point.is_passed()) return refuse(cudaErrorNotReady, "the event is still ahead");
   }
   *milliseconds = 10;  // a constant, so that choices by timing tie and tests repeat
   return cudaSuccess;

@@ -80,11 +80,16 @@ target_sources(conmatch-tests-emulated_program PRIVATE plans_test.cpp traffic_te
 conmatch_add_suites(conmatch-tests-emulated cuda vectors reference ops conv training methods bench plans traffic)
 set_property(TEST methods-cuda APPEND PROPERTY ENVIRONMENT CONMATCH_TEST_BRIEF=1)
 conmatch_add_script(emulated)
-foreach(ranks 2 4)
-  add_test(NAME ranks-nccl-${ranks} COMMAND conmatch-tests-emulated_program --test-suite=ranks)
-  set_tests_properties(ranks-nccl-${ranks} PROPERTIES PROCESSORS 2 FAIL_REGULAR_EXPRESSION "assertions: +0 "
-    ENVIRONMENT "OMP_NUM_THREADS=1;CONMATCH_TEST_GPUS=${ranks};CONMATCH_EMULATOR_DEVICES=${ranks}")
-endforeach()
+if(CONMATCH_NCCL_INCLUDE)
+  target_sources(conmatch-tests-emulated_program PRIVATE nccl_test.cpp)
+  set_source_files_properties(nccl_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  conmatch_add_suites(conmatch-tests-emulated cuda nccl)
+  foreach(ranks 2 4)
+    add_test(NAME ranks-nccl-${ranks} COMMAND conmatch-tests-emulated_program --test-suite=ranks)
+    set_tests_properties(ranks-nccl-${ranks} PROPERTIES PROCESSORS 2 FAIL_REGULAR_EXPRESSION "assertions: +0 "
+      ENVIRONMENT "OMP_NUM_THREADS=1;CONMATCH_TEST_GPUS=${ranks};CONMATCH_EMULATOR_DEVICES=${ranks}")
+  endforeach()
+endif()
 
 # cuobjdump is not part of every toolkit. tools/test then installs NVIDIA's wheel of it.
 file(GLOB wheel_programs ${PROJECT_BINARY_DIR}/venv/lib/*/site-packages/nvidia/*/bin)

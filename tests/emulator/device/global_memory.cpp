@@ -87,6 +87,8 @@ void* allocate_device(size_t bytes) {
   return begin;
 }
 
+size_t device_bytes_left() { return kGlobalMemory - heap().live_bytes; }
+
 bool free_device(void* pointer) {
   const auto found = heap().live.find(static_cast<std::byte*>(pointer));
   if (found == heap().live.end()) return false;

@@ -10,6 +10,7 @@ void* allocate_device(size_t bytes);
 
 // False if no allocation starts there. The address is never used again, so a stale pointer faults.
 bool free_device(void* pointer);
+size_t device_bytes_left();
 
 // Whether the address is of the kind that allocate_device returns, live or not.
 bool in_device_range(const void* address);

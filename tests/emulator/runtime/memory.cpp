@@ -5,6 +5,7 @@
 
 #include "kernels/error.h"
 #include "tests/emulator/device/global_memory.h"
+#include "tests/emulator/device/limits.h"
 #include "tests/emulator/device/poison.h"
 #include "tests/emulator/runtime/errors.h"
 #include "tests/emulator/runtime/streams.h"
@@ -56,6 +57,11 @@ cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   if (const cudaError_t error = forbid_during_capture("cudaMalloc")) return error;
   *pointer = bytes > 0 ? allocate_device(bytes) : nullptr;
   return bytes == 0 || *pointer != nullptr ? cudaSuccess : refuse(cudaErrorMemoryAllocation, "out of memory");
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *free = device_bytes_left(), *total = kGlobalMemory;
+  return cudaSuccess;
 }
 
 cudaError_t cudaFree(void* pointer) {

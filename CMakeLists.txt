@@ -31,14 +31,12 @@ target_compile_options(conmatch_options INTERFACE
 
 # Plain C++, the same in every build.
 file(GLOB compositions CONFIGURE_DEPENDS models/*.cpp ssl/methods/*.cpp)
+file(GLOB ssl_sources CONFIGURE_DEPENDS ssl/*.cpp)
 add_library(conmatch_host OBJECT
   kernels/cpu/backend.cpp kernels/cpu/conv.cpp kernels/cpu/gemm.cpp kernels/cpu/memory.cpp kernels/cpu/mpi.cpp
   engine/device.cpp engine/files.cpp engine/layers.cpp engine/meter.cpp engine/parameters.cpp
   engine/safetensors.cpp engine/state.cpp engine/tape.cpp engine/tensor.cpp
-  data/cifar.cpp data/dataset.cpp data/idx.cpp
-  ssl/base.cpp ssl/batches.cpp ssl/checkpoint.cpp ssl/evaluation.cpp ssl/learner.cpp ssl/model_file.cpp
-  ssl/optimizer.cpp ssl/recipes.cpp ssl/registry.cpp ssl/run_folder.cpp ssl/settings.cpp ssl/step.cpp
-  ssl/health.cpp ssl/trainer.cpp ${compositions})
+  data/dataset.cpp ${ssl_sources} ${compositions})
 # These only queue ops, so they need no optimising, and compile in a third of the time without it.
 set_source_files_properties(${compositions} PROPERTIES COMPILE_OPTIONS -O0)
 include(tools/cmake/recipes.cmake)
@@ -49,7 +47,7 @@ set_source_files_properties(kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
 
 # Files that run functors, for both back ends; and the CUDA back end. The emulator builds both lists again.
 set(CONMATCH_OP_SOURCES
-  kernels/plain.cpp data/jitter.cpp data/views.cpp data/whitening.cpp
+  kernels/plain.cpp data/jitter.cpp data/pool.cpp data/views.cpp data/whitening.cpp
   engine/ops/elementwise.cpp engine/ops/indexing.cpp engine/ops/maps.cpp engine/ops/network.cpp
   engine/ops/collectives.cpp engine/ops/random.cpp engine/ops/rows.cpp engine/ops/update.cpp)
 set(CONMATCH_CUDA_SOURCES
@@ -77,17 +75,22 @@ endfunction()
 conmatch_add_objects(conmatch_flags tools/cli/flags.cpp tools/cli/plan_cache.cpp tools/cli/request.cpp)
 conmatch_add_objects(conmatch_cluster
   tools/cluster/meeting.cpp tools/cluster/placement.cpp tools/cluster/sockets.cpp tools/cluster/team.cpp)
-conmatch_add_objects(conmatch_cli
-  tools/cli/eval.cpp tools/cli/list.cpp tools/cli/main.cpp tools/cli/progress.cpp tools/cli/train.cpp)
+file(GLOB commands CONFIGURE_DEPENDS tools/cli/*.cpp tools/export/*.cpp tools/report/*.cpp tools/sweep/*.cpp)
+list(FILTER commands EXCLUDE REGEX "/cli/(flags|plan_cache|request)[.]cpp$")
+conmatch_add_objects(conmatch_cli ${commands})
 conmatch_add_objects(conmatch_measure
   tools/bench/launches.cpp tools/bench/measure.cpp tools/bench/op_inputs.cpp tools/bench/op_table.cpp)
 conmatch_add_objects(conmatch_bench tools/bench/kernels.cpp tools/bench/main.cpp tools/bench/step.cpp)
 
-# Makes bin/NAME from libraries, as the target NAME_program.
+include(tools/cmake/readers.cmake)
+
+# Makes bin/NAME from libraries, as the target NAME_program. A MINIMAL one lacks the optional libraries.
 function(conmatch_add_program name)
   add_executable(${name}_program)
   set_target_properties(${name}_program PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE CXX)
-  target_link_libraries(${name}_program PRIVATE ${ARGN})
+  cmake_parse_arguments(is MINIMAL "" "" ${ARGN})
+  target_link_libraries(${name}_program PRIVATE ${is_UNPARSED_ARGUMENTS} conmatch_readers
+    $<IF:$<BOOL:${is_MINIMAL}>,conmatch_no_libraries,conmatch_libraries>)
 endfunction()
 conmatch_add_program(conmatch conmatch_cli conmatch_cluster conmatch_flags conmatch_core)
 conmatch_add_program(conmatch-bench conmatch_bench conmatch_measure conmatch_flags conmatch_core)

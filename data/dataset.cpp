@@ -1,8 +1,11 @@
 #include "data/dataset.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 
 #include "kernels/error.h"
@@ -10,119 +13,109 @@
 
 namespace conmatch {
 
-extern const DataFormat kIdx, kCifar10, kCifar100;
-
-namespace {
-
-const DataFormat* format_of(const Path& file) {
-  for (const DataFormat* format : {&kIdx, &kCifar10, &kCifar100}) {
-    if (format->owns(file.filename().string())) return format;
-  }
-  return nullptr;
+ImageSet::ImageSet(int height, int width, int channels, std::vector<uint8_t> pixels, std::vector<int> labels)
+    : height(height), width(width), channels(channels), labels(std::move(labels)), paths(size()) {
+  require(pixels.size() == size() * image_bytes(), pixels.size(), " bytes are not ", size(), " images of ",
+          image_shape());
+  const auto owner = std::make_shared<const std::vector<uint8_t>>(std::move(pixels));
+  for (int i = 0; i < size(); ++i) images.push_back(owner->data() + i * image_bytes());
+  owners.push_back(owner);
 }
-
-using Found = std::set<std::pair<Path, const DataFormat*>>;
-
-// The data sets in a folder; failing that, those in the folders below it.
-Found search(const Path& folder, int depth) {
-  Found here, below;
-  std::vector<Path> folders;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.path().filename().string().starts_with('.')) continue;
-    if (entry.is_directory()) {
-      folders.push_back(entry.path());
-    } else if (const DataFormat* format = format_of(entry.path())) {
-      here.emplace(folder, format);
-    }
-  }
-  if (!here.empty() || depth == 0) return here;
-  for (const Path& inner : folders) below.merge(search(inner, depth - 1));
-  return below;
-}
-
-}  // namespace
 
 std::string ImageSet::image_shape() const { return text(height, "x", width, "x", channels); }
 
-Dataset load_dataset(const Path& source) {
-  require(exists(source), "no data at ", source.string(), ": there is no such file or folder");
-  Found found;
-  if (is_directory(source)) {
-    found = search(source, 2);
-  } else if (const DataFormat* format = format_of(source)) {
-    found.emplace(absolute(source).parent_path(), format);
-  }
-  require(!found.empty(), "no data at ", source.string(),
-          ": expected IDX files (train-images-idx3-ubyte, ...) or unpacked CIFAR binary files "
-          "(data_batch_1.bin, ... or train.bin)");
-  require(found.size() == 1, source.string(), " holds several data sets, in ", found.begin()->first.string(),
-          " and ", found.rbegin()->first.string(), ": name a file of the one you mean");
-
-  Dataset data = found.begin()->second->read(found.begin()->first);
-  require(data.train.image_shape() == data.test.image_shape(), source.string(), ": the training images are ",
-          data.train.image_shape(), " but the test images are ", data.test.image_shape());
-  require(data.classes.size() >= 2, source.string(), ": there is only one class");
-  return data;
+ImageSet ImageSet::subset(std::span<const int> index) const {
+  ImageSet part(height, width, channels, {}, {});
+  part.owners = owners;
+  for (const int i : index)
+    part.images.push_back(images.at(i)), part.labels.push_back(labels[i]), part.paths.push_back(paths[i]);
+  return part;
 }
 
-void add_unlabeled(Dataset& data, const ImageSet& more, int count) {
-  ImageSet& train = data.train;
-  require(more.image_shape() == train.image_shape(), "the unlabeled images are ", more.image_shape(),
-          " but the training images are ", train.image_shape());
-  require(count <= more.size(), "unlabeled_count is ", count, ", but --unlabeled has ", more.size(),
-          " images");
-  if (count == 0) count = more.size();
-  const auto values = static_cast<ptrdiff_t>(more.pixels.size() / more.size() * count);
-  train.pixels.insert(train.pixels.end(), more.pixels.begin(), more.pixels.begin() + values);
-  train.labels.resize(train.size() + count, -1);
+void ImageSet::append(const ImageSet& more) {
+  if (more.size() == 0) return;
+  if (size() == 0) height = more.height, width = more.width, channels = more.channels;
+  require(more.image_shape() == image_shape(), "images of ", more.image_shape(), " cannot join those of ",
+          image_shape());
+  const auto extend = [](auto& all, const auto& rest) { all.insert(all.end(), rest.begin(), rest.end()); };
+  extend(images, more.images), extend(labels, more.labels), extend(paths, more.paths);
+  extend(owners, more.owners);
+}
+
+void ImageSet::gather(std::span<const int> index, void* to) const {
+#pragma omp parallel for if (index.size() * image_bytes() > 1 << 20)
+  for (size_t row = 0; row < index.size(); ++row)
+    memcpy(static_cast<uint8_t*>(to) + row * image_bytes(), images[index[row]], image_bytes());
+}
+
+void ImageSet::prefetch(std::span<const int> index) const {
+  for (const int i : index) {
+    const size_t into_page = reinterpret_cast<uintptr_t>(images[i]) % getpagesize();
+    madvise(const_cast<uint8_t*>(images[i]) - into_page, into_page + image_bytes(), MADV_WILLNEED);
+  }
 }
 
 Normalization Dataset::normalization() const {
-  Normalization result;
-  const double count = static_cast<double>(train.pixels.size()) / train.channels;
-  for (int c = 0; c < train.channels; ++c) {
-    uint64_t sum = 0, squares = 0;
-    for (size_t i = c; i < train.pixels.size(); i += train.channels) {
-      const uint64_t value = train.pixels[i];
-      sum += value, squares += value * value;
+  uint64_t sums[3]{}, squares[3]{};
+#pragma omp parallel for reduction(+ : sums, squares)
+  for (const uint8_t* image : train.images) {
+    for (int c = 0; c < train.channels; ++c) {
+      uint64_t sum = 0, square = 0;
+      for (size_t i = c, end = train.image_bytes(); i < end; i += train.channels)
+        sum += image[i], square += uint64_t{image[i]} * image[i];
+      sums[c] += sum, squares[c] += square;
     }
-    const double mean = static_cast<double>(sum) / count;
-    const double variance = std::max(static_cast<double>(squares) / count - mean * mean, 1.0);  // if flat
+  }
+  Normalization result;
+  const double count = 1.0 * train.size() * train.height * train.width;
+  for (int c = 0; c < train.channels; ++c) {
+    const double mean = static_cast<double>(sums[c]) / count;
+    const double variance = std::max(static_cast<double>(squares[c]) / count - mean * mean, 1.0);  // if flat
     result.mean.push_back(static_cast<float>(mean / 255));
     result.deviation.push_back(static_cast<float>(std::sqrt(variance) / 255));
   }
   return result;
 }
 
-uint32_t Dataset::checksum() const {
-  uLong crc = 0;
-  for (const ImageSet* set : {&train, &test}) {
-    crc = crc32_z(crc, set->pixels.data(), set->pixels.size());
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(set->labels.data()), set->labels.size() * sizeof(int));
-  }
-  return static_cast<uint32_t>(crc);
-}
-
 std::map<std::string, std::string> Dataset::fingerprints() const {
-  const auto crc = [](const auto& values) {
-    return crc32_z(0, reinterpret_cast<const Bytef*>(values.data()), values.size() * sizeof values[0]);
-  };
   std::map<std::string, std::string> parts;
+  uLong whole = 0;
   for (const auto& [name, set] : {std::pair("train", &train), {"test", &test}}) {
-    parts[text(name, "_images")] =
-        text(set->size(), " of ", set->image_shape(), " with CRC ", crc(set->pixels));
-    parts[text(name, "_labels")] = text(classes.size(), " classes with CRC ", crc(set->labels));
+    const size_t image_bytes = set->image_bytes(), label_bytes = set->size() * sizeof(int);
+    const std::vector<const uint8_t*>& images = set->images;
+    std::vector<uLong> each(images.size());
+#pragma omp parallel for
+    for (size_t i = 0; i < each.size(); ++i) each[i] = crc32_z(0, images[i], image_bytes);
+    uLong pixels = 0;
+    for (const uLong crc : each) pixels = crc32_combine(pixels, crc, static_cast<z_off_t>(image_bytes));
+    const uLong labels = crc32_z(0, reinterpret_cast<const Bytef*>(set->labels.data()), label_bytes);
+    parts[text(name, "_images")] = text(set->size(), " of ", set->image_shape(), " with CRC ", pixels);
+    parts[text(name, "_labels")] = text(classes.size(), " classes with CRC ", labels);
+    whole = crc32_combine(whole, pixels, static_cast<z_off_t>(each.size() * image_bytes));
+    whole = crc32_combine(whole, labels, static_cast<z_off_t>(label_bytes));
   }
+  parts["data_checksum"] = text(whole);
   return parts;
 }
 
 std::vector<int> choose_labeled(const Dataset& data, int labels, int fold) {
+  const std::set<int> added(data.added.begin(), data.added.end());
+  const auto with_added = [&](const std::vector<int>& split) {
+    std::set<int> all = added;
+    all.insert(split.begin(), split.end());
+    return std::vector(all.begin(), all.end());
+  };
   std::vector<int> chosen;
   if (labels == 0) {
     for (int i = 0; i < data.train.size(); ++i) {
       if (data.train.labels[i] >= 0) chosen.push_back(i);
     }
     return chosen;
+  }
+  if (!data.folds.empty() && std::ssize(data.folds[0]) == labels) {
+    require(fold < std::ssize(data.folds), "--fold ", fold, " is not among the data's ", data.folds.size(),
+            " published folds; --set folds=drawn draws others");
+    return with_added(data.folds[fold]);
   }
   const int classes = static_cast<int>(data.classes.size()), each = labels / classes;
   require(labels % classes == 0, "--labels ", labels, " cannot be shared equally among ", classes,
@@ -131,7 +124,7 @@ std::vector<int> choose_labeled(const Dataset& data, int labels, int fold) {
   std::vector<std::vector<std::pair<uint32_t, int>>> tickets(classes);  // the lowest of each class win
   const RandomKey key = RandomKey{static_cast<uint64_t>(fold)} / "split";
   for (int i = 0; i < data.train.size(); ++i) {
-    if (const int label = data.train.labels[i]; label >= 0)
+    if (const int label = data.train.labels[i]; label >= 0 && !added.contains(i))
       tickets[label].emplace_back(Random(key, 0, i).bits(), i);
   }
   const auto rarest = std::ranges::min_element(tickets, {}, [](const auto& all) { return all.size(); });
@@ -142,8 +135,7 @@ std::vector<int> choose_labeled(const Dataset& data, int labels, int fold) {
     std::ranges::partial_sort(of_class, of_class.begin() + each);
     for (int k = 0; k < each; ++k) chosen.push_back(of_class[k].second);
   }
-  std::ranges::sort(chosen);
-  return chosen;
+  return with_added(chosen);
 }
 
 }  // namespace conmatch

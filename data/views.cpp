@@ -27,19 +27,6 @@ void apply_edits(const Normalization& normalization, const Tensor& images, const
 
 }  // namespace
 
-Tensor upload_images(Device& device, const ImageSet& set) {
-  return Tensor::from_host(device, {set.size(), set.height, set.width, set.channels}, set.pixels);
-}
-
-Batch Pool::draw(int rows, RandomKey key, const Tensor& step) const {
-  const Tensor index = step.empty({rows}, DType::kI32), labels = index.empty_like();
-  const RowRandomness random = randomness(key, step);
-  for_each(step.backend(), rows,
-           DrawImages{random, pairs_.data<int>(), size(), in_epochs_ ? rows * random.ranks.count : 0,
-                      index.data<int>(), labels.data<int>()});
-  return {index, labels, take(images_, index)};
-}
-
 Tensor Augmenter::draw_edits(const Tensor& images, Strength strength, RandomKey key,
                              const Tensor& step) const {
   require_rank("augment", images, 4);

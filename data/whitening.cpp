@@ -65,15 +65,15 @@ class PerImage final : public Whitening {
     if (zca) matrix_.copy_from(identity());
   }
 
-  void fit(const Tensor& images) const override {
+  void fit(const ImageSet& images) const override {
     if (!matrix_) return;
-    const int count = images.shape()[0];
+    const int count = images.size();
     const auto sum_over_parts = [&](const std::function<Tensor(const Tensor&)>& term) {
       Tensor sum;
       for (int first = 0; first < count; first += 1024) {
-        Shape shape = images.shape();
-        shape[0] = std::min(1024, count - first);
-        const Tensor part = images.view(int64_t{first} * values_, shape);
+        std::vector<int> index(std::min(1024, count - first));
+        std::iota(index.begin(), index.end(), first);
+        const Tensor part = upload_images(mean_.device(), images.subset(index));
         const Tensor no_step = Tensor::lasting(part.device(), {1}, DType::kI32);
         const Tensor value = term(scaled(part, unscaled_.draw_edits(part, Strength::kClean, {}, no_step)));
         sum = sum ? sum + value : value;

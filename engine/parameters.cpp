@@ -56,6 +56,20 @@ void ParameterGroup::allocate(const GroupOptions& options) {
   }
 }
 
+void ParameterGroup::load(const Arrays& arrays, const std::function<bool(const std::string&)>& wanted) const {
+  const State all = averaged();
+  State given(device_);
+  for (const auto& [name, tensor] : all.all()) {
+    if (wanted(name)) given.add(name, tensor);
+  }
+  given.restore(arrays);
+  flat_.values.copy_from(flat_.average);
+  for (const auto& [name, statistics] : statistics_) {
+    statistics.live.mean.copy_from(statistics.average.mean);
+    statistics.live.variance.copy_from(statistics.average.variance);
+  }
+}
+
 void ParameterGroup::restart(const std::string& path) const {
   for (const Entry& entry : entries_) {
     if (!entry.name.starts_with(path + ".")) continue;

@@ -52,6 +52,8 @@ class ParameterGroup {
   const Parameter& add(const std::string& name, Shape shape, Initializer initializer);
   const PerWeights<RunningStatistics>& add_statistics(const std::string& name, int channels);
   void allocate(const GroupOptions& options = {});
+  // Overwrites the wanted parameters and running statistics with `arrays`, which has PyTorch's names.
+  void load(const Arrays& arrays, const std::function<bool(const std::string&)>& wanted) const;
   // Gives the parameters under `path`, if any, their first values again, and forgets all momentum and
   // averaging.
   void restart(const std::string& path = "") const;

@@ -45,8 +45,11 @@ struct Plans {
 
   // Among several ranks: returns rank 0's choice, which the others follow.
   std::function<std::string(const std::string&)> share;
+  std::function<void()> settle;  // queues a wait for the collectives that are under way
   bool follows = false;
 };
+
+constexpr size_t kMostStagedBytes = 16 << 20;
 
 class Backend {
  public:
@@ -63,6 +66,9 @@ class Backend {
   virtual void zero(void* to, size_t bytes) = 0;
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   virtual void upload(void* to, const void* host, size_t bytes) = 0;
+  // Queues an upload of up to kMostStagedBytes, which `fill` writes straight into memory that the device
+  // reads.
+  virtual void stage(void* to, size_t bytes, const std::function<void(void* host)>& fill) = 0;
   // Queues a copy to the host. The function returned waits for that copy alone, and hands it over.
   virtual std::function<void(void* host)> download(const void* from, size_t bytes) = 0;
   virtual void synchronize() = 0;

@@ -9,10 +9,10 @@ struct Batches {
   std::vector<int> split;  // the images that keep their labels
   // Of a step, on all ranks. Without labeled rows, those of the split carry their labels among the others.
   int labeled_rows, unlabeled_rows;
-  Tensor images;
+  Tensor images;  // the training set, unless it streams
   Pool labeled, unlabeled;
 
-  static Batches of(Device& device, const Dataset& data, Settings& settings);
+  static Batches of(Device& device, const Dataset& data, RandomKey key, Settings& settings);
 };
 
 }  // namespace conmatch

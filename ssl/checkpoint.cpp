@@ -9,16 +9,6 @@ namespace {
 
 constexpr const char* kFormat = "1";
 
-// CRC-32 of each array's name and bytes, in the order of the names.
-std::string checksum(const Arrays& arrays) {
-  uLong crc = 0;
-  for (const auto& [name, array] : arrays) {
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(name.data()), name.size());
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(array.bytes.data()), array.bytes.size());
-  }
-  return std::to_string(crc);
-}
-
 bool is_finite(const Array& array) {
   for (size_t at = 0; array.type == DType::kF32 && at < array.bytes.size(); at += sizeof(float)) {
     float value = 0;
@@ -29,6 +19,15 @@ bool is_finite(const Array& array) {
 }
 
 }  // namespace
+
+std::string checksum(const Arrays& arrays) {
+  uLong crc = 0;
+  for (const auto& [name, array] : arrays) {
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(name.data()), name.size());
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(array.bytes.data()), array.bytes.size());
+  }
+  return std::to_string(crc);
+}
 
 void write_checkpoint(const Path& path, const Path& previous, Arrays state) {
   Safetensors file{std::move(state), {}};

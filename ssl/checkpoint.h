@@ -14,4 +14,7 @@ struct NewerFormat : Error {
 void write_checkpoint(const Path& path, const Path& previous, Arrays state);
 void read_checkpoint(const Path& path, const State& state);
 
+// CRC-32 of each array's name and bytes, in the order of the names.
+std::string checksum(const Arrays& arrays);
+
 }  // namespace conmatch

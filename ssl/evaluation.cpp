@@ -3,60 +3,26 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/collectives.h"
-
 namespace conmatch {
 
-constexpr int kEvaluationBatch = 128;  // predictions do not depend on it
-
-Evaluation evaluate(const Network& network, const Method* method, const Augmenter& augmenter,
-                    const Tensor& images, const std::vector<int>& labels) {
-  const Pass pass{.weights = Weights::kAverage, .statistics = Pass::kRunning, .learns = false};
-  const Tensor no_step = Tensor::lasting(images.device(), {1}, DType::kI32);
-  // The images are dealt to the ranks. The last one is repeated to fill the last batch.
-  const Ranks ranks = ranks_of(images.device());
-  const int count = images.shape()[0], rows = std::min(ceil_div(count, ranks.count), kEvaluationBatch);
-  std::vector<int> own(static_cast<size_t>(ceil_div(count, rows * ranks.count)) * rows);
-  for (int i = 0; i < std::ssize(own); ++i) own[i] = std::min(ranks.place_of(i), count - 1);
-  const Tensor places = Tensor::from_host(images.device(), {static_cast<int>(own.size())}, own);
-  const Tensor truth = Tensor::from_host(images.device(), {count}, labels);
-
-  int classes = 0;
-  std::vector<int> guesses;
-  std::vector<float> probabilities, losses, confidences, in_top5;
-  const auto collect = [&]<class T>(std::vector<T>& all, const Tensor& values) {
-    std::ranges::copy(all_gather(values).read<T>(), std::back_inserter(all));
-    all.resize(std::min<size_t>(all.size(), count));
-  };
-  for (int first = 0; first < places.cols(); first += rows) {
-    const Tensor index = places.view(first, {rows});
-    const Output output = network(pass, augmenter.view(take(images, index), Strength::kClean, {}, no_step));
-    const Maxima top = row_max(softmax(output.logits));
-    if (const Tensor confidence = method != nullptr ? method->confidence(pass, output) : Tensor())
-      collect(confidences, confidence);
-    collect(guesses, top.index), collect(probabilities, top.value);
-    collect(losses, cross_entropy(take(truth, index), output.logits));
-    if ((classes = output.logits.cols()) <= 10) continue;
-    const Tensor z_true = row_dot(output.logits, one_hot(take(truth, index), classes));
-    collect(in_top5, Value(5) >= row_sum(output.logits >= column(z_true)));
-  }
-  require(std::ranges::all_of(probabilities, [](float p) { return std::isfinite(p); }),
-          "the model's output is not finite");
-
+Evaluation evaluate(const Classifier& classifier, const ImageSet& test) {
+  const Predictions p = classifier.predict(test, {.scores = true});
+  const int count = test.size(), classes = p.classes;
   std::vector<bool> right(count);
   std::vector<int> hits(classes), sizes(classes);
   for (int i = 0; i < count; ++i) {
-    right[i] = guesses[i] == labels[i];
-    hits.at(labels[i]) += right[i] ? 1 : 0, ++sizes[labels[i]];
+    right[i] = p.guess[i] == test.labels[i];
+    hits.at(test.labels[i]) += right[i] ? 1 : 0, ++sizes[test.labels[i]];
   }
-  Evaluation result{100.0 * static_cast<double>(std::ranges::count(right, true)) / count,
+  const auto percent = [&](ptrdiff_t part) { return 100.0 * static_cast<double>(part) / count; };
+  Evaluation result{percent(std::ranges::count(right, true)),
                     {},
-                    area_under_roc(probabilities, right),
-                    area_under_roc(confidences, right),
-                    std::accumulate(losses.begin(), losses.end(), 0.0) / count};
-  if (!in_top5.empty())
-    result.top5_accuracy = 100 * std::accumulate(in_top5.begin(), in_top5.end(), 0.0) / count;
-  if (!confidences.empty()) result.confident = selection(confidences, 0, right);  // they are logits
+                    area_under_roc(p.probability, right),
+                    area_under_roc(p.confidence, right),
+                    std::accumulate(p.loss.begin(), p.loss.end(), 0.0) / count};
+  if (classes > 10)
+    result.top5_accuracy = percent(std::ranges::count_if(p.place, [](float place) { return place <= 5; }));
+  if (!p.confidence.empty()) result.confident = selection(p.confidence, 0, right);  // they are logits
   for (int c = 0; c < classes; ++c) {
     result.per_class.push_back(sizes[c] > 0 ? std::optional(100.0 * hits[c] / sizes[c]) : std::nullopt);
   }

@@ -1,7 +1,7 @@
 // Scoring the averaged weights on a test set.
 #pragma once
 
-#include "ssl/method.h"
+#include "ssl/classifier.h"
 
 namespace conmatch {
 
@@ -20,9 +20,7 @@ struct Evaluation {
   std::optional<Selection> confident{};   // the rows whose learned confidence is at least a half
 };
 
-// `images` are uint8, on the device. `method` may be null.
-Evaluation evaluate(const Network& network, const Method* method, const Augmenter& augmenter,
-                    const Tensor& images, const std::vector<int>& labels);
+Evaluation evaluate(const Classifier& classifier, const ImageSet& test);
 
 Selection selection(const std::vector<float>& scores, float least, const std::vector<bool>& right);
 // The chance that a right row scores above a wrong one, ties counting half. Empty unless there are both.

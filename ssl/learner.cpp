@@ -6,21 +6,22 @@ namespace conmatch {
 
 constexpr int kMostSteps = 1 << 30;
 
-Learner::Learner(Device& device, const Dataset& data, DType precision, Settings& settings)
-    : batches_(Batches::of(device, data, settings)),
+Learner::Learner(Device& device, const Dataset& data, DType precision, Settings& settings, const Start& start)
+    : data_(data),
+      key_{static_cast<uint64_t>(settings.integer("seed", 0))},
+      batches_(Batches::of(device, data, key_, settings)),
       model_name_(settings.word("model", "wrn-28-2")),
       whitening_(
           settings.choice("whitening", family_of(model_name_).whitening, {"channels", "image", "zca"})),
       steps_(settings.integer("steps", 1 << 20, 1, kMostSteps)),
-      key_{static_cast<uint64_t>(settings.integer("seed", 0))},
       optimizer_(settings, steps_),
       bn_momentum_(settings.real("bn_momentum", 0.001, 0, 1)),
       bn_per_rank_(settings.choice("bn_scope", "global", {"global", "rank"}) == "rank"),
-      augmenter_{data.normalization(), precision, settings.flag("flip", true),
+      augmenter_{start.normalization ? *start.normalization : data.normalization(), precision,
+                 settings.flag("flip", true),
                  settings.integer("shift", family_of(model_name_).shift, 0, kWeakPad),
                  make_whitening(whitening_, device, data.train)},
-      test_images_(upload_images(device, data.test)),
-      test_labels_(data.test.labels),
+      pretrained_(start.load_weights),
       state_(device),
       counter_(state_.declare("step", {1}, 0)),
       meter_(state_),
@@ -35,12 +36,10 @@ Learner::Learner(Device& device, const Dataset& data, DType precision, Settings&
           batches_.unlabeled_rows,
           ceil_div(batches_.unlabeled.size(), std::max(batches_.unlabeled_rows, 1)),
           std::vector<float>(data.classes.size())} {
-  std::vector<int> labels;
   for (const int i : labeled())
-    setup_.prior[labels.emplace_back(data.train.labels[i])] += 1 / static_cast<float>(labeled().size());
-  setup_.labeled_loss = [this, labels] {
-    const Tensor index = Tensor::from_host(state_.device(), {static_cast<int>(labels.size())}, labeled());
-    return score(take(batches_.images, index), labels).loss;
+    setup_.prior[data.train.labels[i]] += 1 / static_cast<float>(labeled().size());
+  setup_.labeled_loss = [this] {
+    return conmatch::evaluate(classifier(), data_.train.subset(labeled())).loss;
   };
   setup_.network =
       make_network(model_name_, setup_.add_group(kNetwork, settings.real("lr", 0.03)), setup_.task);
@@ -58,6 +57,7 @@ Learner::Learner(Device& device, const Dataset& data, DType precision, Settings&
     group.parameters.allocate(optimizer_.options());
     group.parameters.register_in(state_, name);
   }
+  if (pretrained_) start.load_weights(*setup_.network, parameters());
 }
 
 Learner::Clock Learner::clock_of(const Stage& stage) const {
@@ -70,21 +70,31 @@ double Learner::lr_at(const Stage& stage, int step) const {
   return optimizer_.rate(stage.lr.value_or(groups().at(kNetwork).lr), clock.steps).from(clock.origin)(step);
 }
 
+int Learner::own_rows(int rows, const char* name) const {
+  const int ranks = ranks_of(state_.device()).count;
+  require<UsageError>(rows % ranks == 0, "the ", rows, " ", name, " rows of a batch do not divide among ",
+                      ranks, " ranks; ", ceil_div(rows, ranks) * ranks, " would");
+  return rows / ranks;
+}
+
+void Learner::feed(const Stage& stage, int step) {
+  batches_.labeled.feed(own_rows(batches_.labeled_rows, "labeled"), step);
+  batches_.unlabeled.feed(own_rows(stage.unlabeled_rows.value_or(batches_.unlabeled_rows), "unlabeled"),
+                          step);
+}
+
 Step Learner::draw(const Stage& stage) const {
-  const auto from = [&](const Pool& pool, int rows, const char* name) {
-    const int ranks = ranks_of(state_.device()).count;
-    require<UsageError>(rows % ranks == 0, "the ", rows, " ", name, " rows of a batch do not divide among ",
-                        ranks, " ranks; ", ceil_div(rows, ranks) * ranks, " would");
-    return rows > 0 ? pool.draw(rows / ranks, key_ / name, counter_) : Batch();
+  const auto from = [&](const Pool& pool, int rows) {
+    return rows > 0 ? pool.draw(rows, counter_) : Batch();
   };
   const Clock clock = clock_of(stage);
   return {.network = *setup_.network,
           .augmenter = augmenter_,
           .key = key_,
           .counter = counter_,
-          .labeled = from(batches_.labeled, batches_.labeled_rows, "labeled"),
-          .unlabeled =
-              from(batches_.unlabeled, stage.unlabeled_rows.value_or(batches_.unlabeled_rows), "unlabeled"),
+          .labeled = from(batches_.labeled, own_rows(batches_.labeled_rows, "labeled")),
+          .unlabeled = from(batches_.unlabeled,
+                            own_rows(stage.unlabeled_rows.value_or(batches_.unlabeled_rows), "unlabeled")),
           .frozen = stage.frozen,
           .bn_momentum = Schedule::averaging(bn_momentum_, clock.steps),
           .origin = clock.origin,
@@ -103,31 +113,35 @@ void Learner::require_fit(size_t bytes) {
       nullptr, [&](void*) { batches_.labeled_rows = labeled, batches_.unlabeled_rows = unlabeled; });
   batches_.labeled_rows = part_of(labeled), batches_.unlabeled_rows = part_of(unlabeled);
 
+  double needed = 0;
+  const Stage* largest = &stages_.back();
   for (const Stage& stage : stages_) {
     if (stage.steps == 0) continue;
-    const double needed =
+    const double own =
         (stage.unlabeled_rows ? 1 : parts) * static_cast<double>(device.rehearse([&] { step(stage); }));
-    if (needed <= static_cast<double>(bytes)) continue;
-    const auto fitting = [&](int rows) {
-      return static_cast<int>(0.9 * rows * static_cast<double>(bytes) / needed) / ranks * ranks;
-    };
-    const int mu = labeled > 0 && unlabeled % labeled == 0 ? unlabeled / labeled : -1;
-    const std::string advice =
-        stage.unlabeled_rows
-            ? text("--set ", stage.name, "_batch=", fitting(*stage.unlabeled_rows), " would fit")
-        : fitting(std::max(labeled, mu < 0 ? unlabeled : 0)) == 0
-            ? "no batch would fit; try a smaller --model or --mu"
-            : text("--batch ", fitting(labeled),
-                   mu < 0 ? text(" --set unlabeled_batch=", fitting(unlabeled)) : "", " would fit");
-    fail("a step needs about ", std::lround(needed / 0x1p20), " MiB in the stage '", stage.name, "', and ",
-         bytes >> 20, " MiB are free on the ", device.backend().name(), "; ", advice);
+    if (own > needed) needed = own, largest = &stage;
   }
+  if (needed <= static_cast<double>(bytes)) return;
+  const auto fitting = [&](int rows) {
+    return static_cast<int>(0.9 * rows * static_cast<double>(bytes) / needed) / ranks * ranks;
+  };
+  const int mu = labeled > 0 && unlabeled % labeled == 0 ? unlabeled / labeled : -1;
+  const std::string advice =
+      largest->unlabeled_rows
+          ? text("--set ", largest->name, "_batch=", fitting(*largest->unlabeled_rows), " would fit")
+      : fitting(std::max(labeled, mu < 0 ? unlabeled : 0)) == 0
+          ? "no batch would fit; try a smaller --model or --mu"
+          : text("--batch ", fitting(labeled),
+                 mu < 0 ? text(" --set unlabeled_batch=", fitting(unlabeled)) : "", " would fit");
+  fail("a step needs about ", std::lround(needed / 0x1p20), " MiB in the stage '", largest->name, "', and ",
+       bytes >> 20, " MiB are free on the ", device.backend().name(), "; ", advice);
 }
 
 void Learner::prepare() {
   const int done = steps_done();
-  if (done == 0) {
-    if (augmenter_.whitening) augmenter_.whitening->fit(batches_.images);
+  if (done == 0 && augmenter_.whitening) augmenter_.whitening->fit(data_.train);
+  if (done == 0 && !pretrained_) {
+    feed(stages_.back(), 0);
     const Step s = draw(stages_.back());
     setup_.network->initialize(s.aside("first").without_gradient(), [&] {
       return s.images(!s.labeled.images    ? Views{kWeak}
@@ -170,9 +184,14 @@ void Learner::step(const Stage& stage) {
 
 // As in TorchSSL, the averaged weights are scored with the live network's running statistics. Estimating
 // them anew on weak views is no better on digits and worse on photographs (docs/results.md).
-Evaluation Learner::score(const Tensor& images, const std::vector<int>& labels) {
+Classifier Learner::classifier() const {
   for (const auto& [name, group] : groups()) group.parameters.share_statistics(bn_per_rank_);
-  return conmatch::evaluate(*setup_.network, method_.get(), augmenter_, images, labels);
+  return {state_.device(), *setup_.network, augmenter_, std::bind_front(&Method::confidence, method_.get())};
+}
+
+std::optional<Evaluation> Learner::evaluate() const {
+  const Classifier averaged = classifier();
+  return data_.test.size() > 0 ? std::optional(conmatch::evaluate(averaged, data_.test)) : std::nullopt;
 }
 
 }  // namespace conmatch

@@ -7,9 +7,16 @@
 
 namespace conmatch {
 
+// What training starts from, where that is not chance and the data.
+struct Start {
+  std::optional<Normalization> normalization{};
+  std::function<void(const Network&, const ParameterGroup&)> load_weights{};
+};
+
 class Learner {
  public:
-  Learner(Device& device, const Dataset& data, DType precision, Settings& settings);
+  // The data must outlive it.
+  Learner(Device& device, const Dataset& data, DType precision, Settings& settings, const Start& start = {});
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
 
@@ -17,13 +24,19 @@ class Learner {
   void require_fit(size_t bytes);
   // Before a stage's first step in this process: does what is due once, at this point of the run.
   void prepare();
+  // Before each step, and outside it: brings that step's images, where they stream.
+  void feed(const Stage& stage, int step);
   // One whole step, from drawing the images to the metrics. It only queues device work, so it can be
   // captured.
   void step(const Stage& stage);
 
-  // Scores the averaged weights. It changes nothing that training reads.
-  Evaluation evaluate() { return score(test_images_, test_labels_); }
+  // These two change nothing that training reads. Every rank must call them.
+  Classifier classifier() const;
+  // Of the averaged weights; nothing without a test set.
+  std::optional<Evaluation> evaluate() const;
 
+  const Dataset& data() const { return data_; }
+  bool streams() const { return !batches_.images; }
   int steps() const { return steps_; }
   int steps_done() const { return counter_.read<int>().front(); }
   int images_per_step() const { return images_per_step_; }
@@ -47,18 +60,18 @@ class Learner {
   };
   Clock clock_of(const Stage& stage) const;
   Step draw(const Stage& stage) const;
-  Evaluation score(const Tensor& images, const std::vector<int>& labels);
+  int own_rows(int rows, const char* name) const;
 
+  const Dataset& data_;
+  RandomKey key_;
   Batches batches_;
   std::string model_name_, whitening_;
   int steps_;
-  RandomKey key_;
   Optimizer optimizer_;
   double bn_momentum_;
   bool bn_per_rank_;
   Augmenter augmenter_;
-  Tensor test_images_;
-  std::vector<int> test_labels_;
+  bool pretrained_;
 
   State state_;
   Tensor counter_;  // steps done: the one clock, and it is on the device

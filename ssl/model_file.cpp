@@ -2,6 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "ssl/checkpoint.h"
+#include "ssl/methods/conmatch.h"
+
 namespace conmatch {
 namespace {
 
@@ -10,28 +13,34 @@ using nlohmann::json;
 // A model with whitening has format 2, so that a version that would ignore the whitening refuses it.
 constexpr int kFormat = 2;
 
-// The side of square images; otherwise height and width.
-json size_of_images(const ImageSet& set) {
-  return set.height == set.width ? json(set.height) : json{set.height, set.width};
-}
-
 State state_of(const ParameterGroup& parameters, const Augmenter& augmenter) {
   State state = parameters.averaged();
   if (augmenter.whitening) augmenter.whitening->register_in(state);
   return state;
 }
 
+// Its metadata are the settings of its design, and the checksum of the model that it judges.
+void write_estimator(const Path& path, const ParameterGroup& parameters, Settings settings,
+                     const Arrays& model) {
+  estimator_design(settings);
+  Safetensors file{parameters.averaged().save(), settings.in_force()};
+  file.metadata["model_checksum"] = checksum(model);
+  write_file(path, file.serialize());
+}
+
 }  // namespace
 
-void write_model(const Path& path, const Learner& learner, const Dataset& data) {
+void write_model(const Path& folder, const Learner& learner, const Settings& settings) {
   const Augmenter& augmenter = learner.augmenter();
-  json description{{"format", augmenter.whitening ? kFormat : 1},
-                   {"model", learner.model_name()},
-                   {"classes", data.classes},
-                   {"size", size_of_images(data.train)},
-                   {"channels", data.train.channels},
-                   {"mean", augmenter.normalization.mean},
-                   {"std", augmenter.normalization.deviation}};
+  const ImageSet& images = learner.data().train;
+  json description{
+      {"format", augmenter.whitening ? kFormat : 1},
+      {"model", learner.model_name()},
+      {"classes", learner.data().classes},
+      {"size", images.height == images.width ? json(images.height) : json{images.height, images.width}},
+      {"channels", images.channels},
+      {"mean", augmenter.normalization.mean},
+      {"std", augmenter.normalization.deviation}};
   if (augmenter.whitening) description["whitening"] = learner.whitening();
   Safetensors file{state_of(learner.parameters(), augmenter).save(),
                    {{"conmatch", description.dump(-1, ' ', false, json::error_handler_t::replace)}}};
@@ -46,36 +55,66 @@ void write_model(const Path& path, const Learner& learner, const Dataset& data) 
         DType::kI64, {}, {bytes.begin(), bytes.end()}};
   }
   file.arrays.merge(counters);
-  write_file(path, file.serialize());
+  write_file(folder / kModelFile, file.serialize());
+  if (const auto estimator = learner.groups().find(kEstimator); estimator != learner.groups().end())
+    write_estimator(folder / kEstimatorFile, estimator->second.parameters, Settings(settings.in_force()),
+                    file.arrays);
 }
 
-Evaluation evaluate_model(const Path& path, Device& device, DType precision, const Dataset& data) {
-  const Safetensors file = Safetensors::read(path);
-  ParameterGroup parameters(device, {});
-  std::unique_ptr<Network> network;
-  Augmenter augmenter{{}, precision, false};
-  try {
-    require(file.metadata.contains("conmatch"), "it is not a model that conmatch wrote");
-    const json description = json::parse(file.metadata.at("conmatch"));
-    const int format = description.at("format");
-    require(format <= kFormat, "it has format ", format, ", and this version reads up to ", kFormat);
-    const int channels = description.at("channels");
-    require(channels == data.test.channels && description.at("size") == size_of_images(data.test),
-            "it takes images of size ", description.at("size"), " with ", channels,
-            " channels, and the data's are ", data.test.image_shape());
-    require(description.at("classes").size() == data.classes.size(), "it has ",
-            description.at("classes").size(), " classes, and the data has ", data.classes.size());
-    augmenter.normalization = {description.at("mean"), description.at("std")};
-    network =
-        make_network(description.at("model"), {parameters},
-                     {data.test.height, data.test.width, channels, static_cast<int>(data.classes.size())});
-    augmenter.whitening = make_whitening(description.value("whitening", "channels"), device, data.test);
-    parameters.allocate();
-    state_of(parameters, augmenter).restore(file.arrays);
-  } catch (const std::exception& error) {
-    fail("cannot use ", path.string(), ": ", error.what());
+ModelFile ModelFile::read(const Path& source) {
+  const Path path = is_directory(source) ? source / kModelFile : source;
+  return of(path, Safetensors::read(path));
+}
+
+ModelFile ModelFile::of(const Path& path, Safetensors contents) try {
+  require(contents.metadata.contains("conmatch"), "it is not a model that conmatch wrote");
+  const json description =
+      json::parse(contents.metadata.at("conmatch"), [](int depth, json::parse_event_t, json&) {
+        require(depth <= 8, "its description is nested too deeply");
+        return true;
+      });
+  const int format = description.at("format");
+  require(format <= kFormat, "it has format ", format, ", and this version reads up to ", kFormat);
+  const json &size = description.at("size"), &classes = description.at("classes");
+  const Task task{size.is_array() ? size.at(0) : size, size.is_array() ? size.at(1) : size,
+                  description.at("channels"), static_cast<int>(classes.size())};
+  const Normalization normalization{description.at("mean"), description.at("std")};
+  require(std::min(task.height, task.width) >= kSmallestSide &&
+              std::max(task.height, task.width) <= kLargestSide &&
+              (task.channels == 1 || task.channels == 3) && task.classes > 0 &&
+              std::ssize(normalization.mean) == task.channels &&
+              std::ssize(normalization.deviation) == task.channels,
+          "its size, channels, classes, mean or std are impossible");
+  return {path,          description.at("model"),   description.value("whitening", "channels"), classes, task,
+          normalization, std::move(contents.arrays)};
+} catch (const std::exception& error) {
+  fail("cannot use ", path.string(), ": ", error.what());
+}
+
+Model::Model(const ModelFile& file, Device& device, DType precision) try
+    : parameters_(device, {}),
+      estimator_parameters_(device, {}),
+      network_(make_network(file.name, {parameters_}, file.task)),
+      augmenter_{file.normalization, precision, false} {
+  augmenter_.whitening =
+      make_whitening(file.whitening, device, {file.task.height, file.task.width, file.task.channels, {}, {}});
+  parameters_.allocate();
+  state_of(parameters_, augmenter_).restore(file.arrays);
+
+  const Path beside = file.path.parent_path() / kEstimatorFile;
+  if (!exists(beside)) return;
+  Safetensors estimator = Safetensors::read(beside);
+  if (estimator.metadata["model_checksum"] != checksum(file.arrays)) {
+    warn(beside.string(), " belongs to another model, and is not used");
+    return;
   }
-  return evaluate(*network, nullptr, augmenter, upload_images(device, data.test), data.test.labels);
+  Settings design(estimator.metadata);
+  estimator_ = ConfidenceNet({estimator_parameters_}, network_->feature_width(), file.task.classes,
+                             estimator_design(design));
+  estimator_parameters_.allocate();
+  estimator_parameters_.averaged().restore(estimator.arrays);
+} catch (const std::exception& error) {
+  fail("cannot use ", file.path.string(), ": ", error.what());
 }
 
 }  // namespace conmatch

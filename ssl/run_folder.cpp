@@ -1,11 +1,11 @@
 #include "ssl/run_folder.h"
 
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "data/csv.h"
 #include "engine/collectives.h"
 #include "ssl/checkpoint.h"
 #include "ssl/model_file.h"
@@ -15,13 +15,13 @@ namespace {
 
 using json = nlohmann::ordered_json;
 
-constexpr const char *kConfig = "config.toml", *kMetrics = "metrics.jsonl", *kSummary = "summary.json";
+constexpr const char* kSummary = "summary.json";
 constexpr const char *kCheckpoint = "checkpoint.safetensors", *kPrevious = "checkpoint.previous.safetensors";
 constexpr const char* kDamaged = "checkpoint.damaged.safetensors";
 
 // These leave the weights as they are, so they may change when a run continues.
-const std::set<std::string> kFreeSettings{"data",      "unlabeled",  "device",
-                                          "log_every", "eval_every", "save_every"};
+const std::set<std::string> kFreeSettings{"data",   "unlabeled", "test",      "add_labels", "init",
+                                          "device", "stream",    "log_every", "eval_every", "save_every"};
 
 // Six digits are all that a mean of floats has.
 double rounded(double value) { return std::stod(text(value)); }
@@ -40,57 +40,49 @@ void add_scores(json& object, const Evaluation& evaluation) {
 }  // namespace
 
 Config RunFolder::stored_config(const Path& folder) {
-  if (!exists(folder)) return {};
-  require(is_directory(folder), folder.string(), " is a file; --out names a folder");
-  if (exists(folder / kConfig)) {
-    Config config = read_toml(folder / kConfig);
-    require(config.contains("record"), (folder / kConfig).string(),
+  if (exists(folder / kConfigFile)) {
+    Config config = read_toml(folder / kConfigFile);
+    require(config.contains("record"), (folder / kConfigFile).string(),
             " was not written by conmatch; choose another --out");
     return config;
   }
-  for (const char* file : {kMetrics, kSummary, kCheckpoint, kPrevious, "model.safetensors", "split.csv"}) {
+  for (const char* file : {kMetricsFile, kSummary, kCheckpoint, kPrevious, kModelFile, "split.csv"}) {
     require(!exists(folder / file) || is_empty(folder / file), folder.string(), " holds a ", file, " but no ",
-            kConfig, "; choose another --out");
+            kConfigFile, "; choose another --out");
   }
   return {};
 }
 
-RunFolder::RunFolder(Path folder, Learner& learner, const Dataset& data, const Settings& settings,
-                     const std::function<void(const std::string&)>& notice)
-    : folder_(std::move(folder)),
+RunFolder::RunFolder(const RunLock& lock, Learner& learner, const Settings& settings,
+                     const Table& fingerprints, const std::function<void(const std::string&)>& notice)
+    : folder_(lock.folder),
       learner_(learner),
-      data_(data),
       settings_(settings),
       record_{{"version", CONMATCH_VERSION},
               {"device", learner.state().device().backend().name()},
               {"threads", text(threads())},
-              {"ranks", text(ranks_of(learner.state().device()).count)},
-              {"data_checksum", text(data.checksum())}} {
-  record_.merge(data.fingerprints());
+              {"ranks", text(ranks_of(learner.state().device()).count)}},
+      metrics_(lock.metrics()) {
+  record_.insert(fingerprints.begin(), fingerprints.end());
   const Config stored = stored_config(folder_);
   if (stored.empty()) return;
-  lock();
-  require_same_run(stored, notice);
+  require_same_run(stored, fingerprints, notice);
   resume();
 }
 
-// The lock is on the open file, so it ends with the process, however that ends.
-void RunFolder::lock() {
-  FILE* file = fopen((folder_ / kMetrics).c_str(), "a");
-  require(file != nullptr, "cannot write in ", folder_.string(), ": ", std::strerror(errno));
-  metrics_.reset(file, fclose);
-  require(flock(fileno(file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
-          "another process is training in ", folder_.string());
-}
-
-void RunFolder::require_same_run(Config stored, const std::function<void(const std::string&)>& notice) const {
+void RunFolder::require_same_run(Config stored, const Table& fingerprints,
+                                 const std::function<void(const std::string&)>& notice) const {
+  // A setting that is newer than the run was at its default.
   Table now = settings_.in_force();
+  for (const auto& [key, value] : settings_.changed()) stored[""].emplace(key, "not set");
   for (const std::string& key : kFreeSettings) stored[""].erase(key);
   const std::string differences = differences_between(stored[""], now, " and is now ");
   require(differences.empty(), folder_.string(), " holds a run with other settings (", differences,
           "); choose another --out");
-  Table& before = stored["record"];
-  const std::string changes = differences_between(before, data_.fingerprints(), " and is now ");
+  Table &before = stored["record"], parts = fingerprints;
+  parts.erase("data_checksum");
+  for (Table* table : {&before, &parts}) table->emplace("init_weights", "none");
+  const std::string changes = differences_between(before, parts, " and is now ");
   require(changes.empty() && before["data_checksum"] == record_.at("data_checksum"), folder_.string(),
           " holds a run on other data than is now in ", now["data"], " (",
           changes.empty() ? "its checksum differs" : changes, "); choose another --out");
@@ -128,31 +120,31 @@ void RunFolder::resume() {
     if (summary.is_object() && summary.value("step", 0) == learner_.steps()) step = learner_.steps();
   }
   finished_ = step == learner_.steps();
-  std::istringstream lines(read_file(folder_ / kMetrics));
+  std::istringstream lines(read_file(folder_ / kMetricsFile));
   size_t kept = 0;
   for (std::string line; std::getline(lines, line) && !lines.eof(); kept += line.size() + 1) {
     const json row = json::parse(line, nullptr, false);
     if (!row.is_object() || row.value("step", INT_MAX) > step) break;
-    accuracy_ = row.value("accuracy", accuracy_);
+    if (row.contains("accuracy")) accuracy_ = row["accuracy"].get<double>();
     best_accuracy_ = std::max(best_accuracy_, accuracy_);
   }
-  if (!finished_) resize_file(folder_ / kMetrics, kept);
+  if (!finished_) resize_file(folder_ / kMetricsFile, kept);
 }
 
 void RunFolder::write_config() {
-  if (!metrics_) {
-    std::error_code error;
-    create_directories(folder_, error);
-    require(!error, "cannot make the folder ", folder_.string(), ": ", error.message());
-    lock();
-    require(!exists(folder_ / kConfig), "another process has started a run in ", folder_.string());
-  }
   const Table& plans = learner_.state().device().backend().plans.chosen;
-  write_file(folder_ / kConfig,
+  write_file(folder_ / kConfigFile,
              settings_.to_toml() + toml_table("record", record_) + toml_table("plans", plans));
   if (exists(folder_ / "split.csv")) return;
-  std::string split = "index,label\n";
-  for (const int i : learner_.labeled()) split += text(i, ",", data_.train.labels[i], "\n");
+  const Dataset& data = learner_.data();
+  const bool files = std::ranges::any_of(data.train.paths, [](const auto& path) { return !path.empty(); });
+  std::string split = files ? "index,label,class,path\n" : "index,label\n";
+  for (const int i : learner_.labeled()) {
+    const int label = data.train.labels[i];
+    split +=
+        text(i, ",", label,
+             files ? text(",", csv_text(data.classes[label]), ",", csv_text(data.train.paths[i])) : "", "\n");
+  }
   write_file(folder_ / "split.csv", split);
 }
 
@@ -160,21 +152,20 @@ void RunFolder::on_report(const Report& report) {
   json row{{"step", report.step}, {"stage", report.stage}, {"lr", rounded(report.lr)}};
   for (const auto& [name, value] : report.means) row[name] = rounded(value);
   if (report.evaluation) add_scores(row, *report.evaluation);
-  const bool written = fputs((row.dump() + "\n").c_str(), metrics_.get()) >= 0 && fflush(metrics_.get()) == 0;
-  require(written, "cannot write ", (folder_ / kMetrics).string(), ": ", std::strerror(errno));
-  if (!report.evaluation) return;
+  const bool written = fputs((row.dump() + "\n").c_str(), metrics_) >= 0 && fflush(metrics_) == 0;
+  require(written, "cannot write ", (folder_ / kMetricsFile).string(), ": ", std::strerror(errno));
+  if (!report.evaluated) return;
 
-  accuracy_ = row["accuracy"];
+  json summary{{"step", report.step}, {"accuracy", nullptr}};
+  if (report.evaluation) accuracy_ = row["accuracy"].get<double>(), add_scores(summary, *report.evaluation);
   best_accuracy_ = std::max(best_accuracy_, accuracy_);
-  json summary{{"step", report.step}};
-  add_scores(summary, *report.evaluation);
-  summary["best_accuracy"] = best_accuracy_;
+  summary["best_accuracy"] = best_accuracy_ ? json(*best_accuracy_) : json();
   summary["ms_per_step"] = report.speed ? json(rounded(report.speed->ms_per_step)) : json();
   summary["images_per_s"] = report.speed ? json(rounded(report.speed->images_per_s)) : json();
   summary["device"] = record_["device"];
   summary["version"] = record_["version"];
   write_config();  // evaluation has plans of its own
-  write_model(folder_ / "model.safetensors", learner_, data_);
+  write_model(folder_, learner_, settings_);
   write_file(folder_ / kSummary, summary.dump(2) + "\n");
 }
 
@@ -182,8 +173,8 @@ void RunFolder::on_report(const Report& report) {
 void RunFolder::on_save() {
   finish_saving();
   saving_ = std::async(std::launch::async, [this, state = learner_.state().save()]() mutable {
-    if (fsync(fileno(metrics_.get())) != 0)
-      fail("cannot write ", (folder_ / kMetrics).string(), ": ", std::strerror(errno));
+    if (fsync(fileno(metrics_)) != 0)
+      fail("cannot write ", (folder_ / kMetricsFile).string(), ": ", std::strerror(errno));
     write_checkpoint(folder_ / kCheckpoint, folder_ / kPrevious, std::move(state));
   });
 }

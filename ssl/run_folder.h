@@ -1,9 +1,9 @@
-// A run on disk. Nothing is written until the first step has run, so a command that is refused leaves no
-// trace.
+// A run on disk. Nothing is written until the first step has run.
 #pragma once
 
 #include <future>
 
+#include "ssl/run_lock.h"
 #include "ssl/trainer.h"
 
 namespace conmatch {
@@ -16,12 +16,12 @@ class RunFolder final : public Observer {
 
   // Continues the run in `folder`, if there is one, from its last checkpoint. Throws if the settings or the
   // data would give another result. `notice` hears of lesser changes.
-  RunFolder(Path folder, Learner& learner, const Dataset& data, const Settings& settings,
+  RunFolder(const RunLock& lock, Learner& learner, const Settings& settings, const Table& fingerprints,
             const std::function<void(const std::string&)>& notice);
 
   bool finished() const { return finished_; }
   // Of the last evaluation.
-  double accuracy() const { return accuracy_; }
+  std::optional<double> accuracy() const { return accuracy_; }
 
   void on_stage(const Stage&) override { write_config(); }
   void on_report(const Report& report) override;
@@ -32,19 +32,18 @@ class RunFolder final : public Observer {
   void finish_saving();
 
  private:
-  void lock();
-  void require_same_run(Config stored, const std::function<void(const std::string&)>& notice) const;
+  void require_same_run(Config stored, const Table& fingerprints,
+                        const std::function<void(const std::string&)>& notice) const;
   void resume();
   void write_config();
 
   Path folder_;
   Learner& learner_;
-  const Dataset& data_;
   const Settings& settings_;
   Table record_;  // facts about the run that are not settings
-  std::shared_ptr<FILE> metrics_;
+  FILE* metrics_;
   bool finished_ = false;
-  double accuracy_ = 0, best_accuracy_ = 0;
+  std::optional<double> accuracy_, best_accuracy_;
   std::future<void> saving_;
 };
 

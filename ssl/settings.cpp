@@ -123,7 +123,7 @@ Number Settings::number(const std::string& key, Number fallback, Number least, N
                         ", not '", digits, "'");
     result = static_cast<Number>(value);
   }
-  put_in_force(key, shortest(result), false);
+  put_in_force(key, shortest(result), false, result == fallback);
   return result;
 }
 
@@ -137,13 +137,13 @@ double Settings::real(const std::string& key, double fallback, double least, dou
 
 bool Settings::flag(const std::string& key, bool fallback) {
   const std::string value = choice(key, fallback ? "true" : "false", {"true", "false"});
-  put_in_force(key, value, false);
+  put_in_force(key, value, false, (value == "true") == fallback);
   return value == "true";
 }
 
 std::string Settings::word(const std::string& key, const std::string& fallback) {
   std::string value = given_.contains(key) ? given_.at(key) : fallback;
-  put_in_force(key, value, true);
+  put_in_force(key, value, true, value == fallback);
   return value;
 }
 
@@ -155,9 +155,10 @@ std::string Settings::choice(const std::string& key, const std::string& fallback
   return value;
 }
 
-void Settings::put_in_force(const std::string& key, const std::string& value, bool is_string) {
+void Settings::put_in_force(const std::string& key, const std::string& value, bool is_string,
+                            bool is_default) {
   std::erase_if(in_force_, [&](const Entry& entry) { return entry.key == key; });
-  in_force_.push_back({key, value, is_string});
+  in_force_.push_back({key, value, is_string, is_default});
 }
 
 void Settings::reject_unknown() const {
@@ -173,6 +174,14 @@ void Settings::reject_unknown() const {
 Table Settings::in_force() const {
   Table table;
   for (const Entry& entry : in_force_) table[entry.key] = entry.value;
+  return table;
+}
+
+Table Settings::changed() const {
+  Table table;
+  for (const Entry& entry : in_force_) {
+    if (!entry.is_default) table[entry.key] = entry.value;
+  }
   return table;
 }
 

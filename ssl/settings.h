@@ -45,16 +45,18 @@ class Settings {
 
   // In the form that `read_toml` gives them.
   Table in_force() const;
+  // Those of them that are not at their defaults.
+  Table changed() const;
   std::string to_toml() const;
 
  private:
   template <class Number>
   Number number(const std::string& key, Number fallback, Number least, Number most);
-  void put_in_force(const std::string& key, const std::string& value, bool is_string);
+  void put_in_force(const std::string& key, const std::string& value, bool is_string, bool is_default);
 
   struct Entry {
     std::string key, value;
-    bool is_string;
+    bool is_string, is_default;
   };
   Table given_;
   std::vector<Entry> in_force_;

@@ -51,12 +51,14 @@ class Loop {
   void run(const Stage& stage, int end) {
     learner_.prepare();
     device_.arena().trim();
+    learner_.feed(stage, step_);
     learner_.step(stage);
     for (Observer* observer : observers_) observer->on_stage(stage);
     const auto replay = device_.capture([&] { learner_.step(stage); });
     after_step(stage, end);
     while (step_ < end && !stopped_) {
       stopwatch_.count_step(learner_.images_per_step());
+      learner_.feed(stage, step_);
       replay();
       after_step(stage, end);
     }
@@ -75,7 +77,7 @@ class Loop {
     const bool evaluates = last || step_ % cadence_.evaluate == 0;
     const bool saves = last || stopped_ || step_ % cadence_.save == 0;
     if (evaluates || step_ % cadence_.log == 0 || step_ == end) {
-      report_ = {step_, stage.name, learner_.lr_at(stage, step_ - 1), {}, {}, {}};
+      report_ = {step_, stage.name, learner_.lr_at(stage, step_ - 1), {}};
       reading_ = learner_.meter().start_reading();
     }
     if (!evaluates && !saves && step_ != end) return;
@@ -90,6 +92,7 @@ class Loop {
   void deliver_report(bool evaluates = false) {
     if (!reading_) return;
     report_.means = std::exchange(reading_, nullptr)();
+    report_.evaluated = evaluates;
     if (evaluates) report_.evaluation = learner_.evaluate(), report_.speed = stopwatch_.speed();
     for (Observer* observer : observers_) observer->on_report(report_);
   }

@@ -21,9 +21,10 @@ struct Report {
   int step;  // steps done
   std::string stage;
   double lr;
-  Readings means;  // over the steps since the last report
-  std::optional<Evaluation> evaluation;
-  std::optional<Speed> speed;  // with an evaluation
+  Readings means;                          // over the steps since the last report
+  bool evaluated = false;                  // the rest comes only then,
+  std::optional<Evaluation> evaluation{};  // and this only with a test set
+  std::optional<Speed> speed{};
 };
 
 class Observer {

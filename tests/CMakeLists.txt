@@ -13,10 +13,11 @@ set_source_files_properties(method_vectors_test.cpp methods_test.cpp random_test
   PROPERTIES COMPILE_OPTIONS -O0)
 
 conmatch_add_program(conmatch-tests conmatch_test_cases conmatch_cluster conmatch_measure conmatch_core)
-conmatch_add_program(conmatch-textures conmatch_core)
+conmatch_add_program(conmatch-minimal MINIMAL conmatch_cli conmatch_cluster conmatch_flags conmatch_core)
+conmatch_add_program(conmatch-textures MINIMAL conmatch_core)
 target_sources(conmatch-textures_program PRIVATE support/write_textures.cpp)
 
-conmatch_add_program(conmatch-bundled conmatch_cluster conmatch_measure conmatch_flags conmatch_core conmatch_doctest)
+conmatch_add_program(conmatch-bundled MINIMAL conmatch_cluster conmatch_measure conmatch_flags conmatch_core conmatch_doctest)
 set_target_properties(conmatch-bundled_program PROPERTIES EXCLUDE_FROM_ALL ON)
 target_compile_options(conmatch-bundled_program PRIVATE -O1)
 target_sources(conmatch-bundled_program PRIVATE support/bundle_main.cpp ../tools/cli/main.cpp ../tools/bench/main.cpp)

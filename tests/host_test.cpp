@@ -1,6 +1,7 @@
 // What needs no particular device: random numbers, the tape, networks, splits, settings and files.
 #include <numeric>
 
+#include "data/load.h"
 #include "ssl/checkpoint.h"
 #include "ssl/method.h"
 #include "tests/support/support.h"
@@ -137,9 +138,9 @@ TEST_SUITE("host") {
     write_file(folder.path / "train.bin", record + record);
     write_file(folder.path / "test.bin", record);
     write_file(folder.path / "fine_label_names.txt", "\xEF\xBB\xBF" + names + "\r\n");
-    const Dataset data = load_dataset(folder.path / "test.bin");
+    const Dataset data = load_data({folder.path / "test.bin"});
     CHECK(data.train.labels == std::vector{99, 99});
-    CHECK(data.train.pixels[3072 + (5 * 32 + 7) * 3 + 2] == 200);
+    CHECK(data.train.images[1][(5 * 32 + 7) * 3 + 2] == 200);
     CHECK(data.classes.front() == "class 0");
     CHECK(data.classes.back() == "class 99");
     CHECK(data.normalization().mean[2] == doctest::Approx(200.0 / 1024 / 255));

@@ -96,7 +96,7 @@ TEST_SUITE("networks") {
       Run eager(device, settings, precision, data);
       eager.train_eagerly();
       check_replay_and_resume(device, settings, data, eager.state(), {-1});
-      const double loss = eager.learner.evaluate().loss;
+      const double loss = eager.learner.evaluate()->loss;
       write_model(folder.path / "model", eager.learner, data);
       CHECK(evaluate_model(folder.path / "model", device, precision, data).loss == loss);
     }

@@ -54,10 +54,11 @@ TEST_SUITE("ops") {
     std::vector<int> pairs, drawn, all(11);
     std::iota(all.begin(), all.end(), 0);
     for (const int i : all) pairs.insert(pairs.end(), {i, -1});
-    const Pool pool(Tensor::lasting(device, {11, 1, 1, 1}, DType::kU8),
-                    Tensor::from_host(device, {11, 2}, pairs), true);
-    for (int t = 0; t < 6; ++t)
-      std::ranges::copy(pool.draw(4, {1}, step_at(device, t)).index.read<int>(), std::back_inserter(drawn));
+    const Tensor members = Tensor::from_host(device, {11, 2}, pairs);
+    for (int t = 0; t < 6; ++t) {
+      const Batch batch = draw_members(members, 4, true, {1}, step_at(device, t));
+      std::ranges::copy(batch.index.read<int>(), std::back_inserter(drawn));
+    }
     const std::vector first(drawn.begin(), drawn.begin() + 11),
         second(drawn.begin() + 11, drawn.begin() + 22);
     CHECK(std::ranges::is_permutation(first, all));

@@ -93,7 +93,7 @@ void check_method(Rank& rank, Table settings, const Dataset& data) {
     if (stages > 1 && settings.contains("method")) check_step(one, many, *checkpoint, 0);
     check_step(one, many, *checkpoint, stages - 1);
     if (settings.contains("base")) return;
-    const Evaluation got = many.learner.evaluate(), want = one.learner.evaluate();
+    const Evaluation got = *many.learner.evaluate(), want = *one.learner.evaluate();
     CHECK(got.per_class == want.per_class);
     CHECK(got.loss == doctest::Approx(want.loss).epsilon(1e-4));
     return;

@@ -189,14 +189,15 @@ TEST_SUITE("reference") {
   TEST_CASE("whitening, and the weak view after it") {
     Device device(open_tested());
     for (const json& test : reference()["whitening"]) {
-      ImageSet set{
-          test["side"], test["side"], test["channels"], {}, std::vector<int>(test["count"].get<size_t>())};
+      const int side = test["side"], channels = test["channels"], count = test["count"];
       const Pattern pixels("pixels"), tones("tones");
-      for (int i = 0; i < set.size() * set.height * set.width * set.channels; ++i)
-        set.pixels.push_back(static_cast<uint8_t>(128 + 40 * pixels[i] + 80 * tones[i / 24]));
+      std::vector<uint8_t> bytes;
+      for (int i = 0; i < count * side * side * channels; ++i)
+        bytes.push_back(static_cast<uint8_t>(128 + 40 * pixels[i] + 80 * tones[i / 24]));
+      const ImageSet set(side, side, channels, bytes, std::vector<int>(count));
       const Tensor images = upload_images(device, set), step = tensor_of<int>(device, 0);
       const Augmenter augmenter{{}, DType::kF32, true, 2, make_whitening(test["kind"], device, set)};
-      augmenter.whitening->fit(images);
+      augmenter.whitening->fit(set);
       const Tensor first = images.view(0, {2, set.height, set.width, set.channels});
       const Values clean = augmenter.view(first, Strength::kClean, {}, step).read();
       CHECK(relative_error(clean, flat(test["first"])) <= 1e-3);

@@ -122,9 +122,10 @@ TEST_SUITE("training") {
   TEST_CASE("whatever a network says of one image, five of twenty labels are among its top five") {
     Device device(open_tested());
     Dataset data = make_texture_dataset(20, 1, 8);
-    data.classes.resize(20), data.test = {8, 8, 3, std::vector<uint8_t>(data.train.pixels.size(), 7), {}};
-    for (int i = 0; i < 20; ++i) data.test.labels.push_back(data.train.labels[i] = i);
-    const Evaluation scores = Run(device, {{"labels", "0"}}, DType::kF32, data).learner.evaluate();
+    data.classes.resize(20),
+        data.test = {8, 8, 3, std::vector<uint8_t>(20 * data.train.image_bytes(), 7), std::vector(20, 0)};
+    for (int i = 0; i < 20; ++i) data.test.labels[i] = data.train.labels[i] = i;
+    const Evaluation scores = *Run(device, {{"labels", "0"}}, DType::kF32, data).learner.evaluate();
     CHECK(scores.accuracy == 5);
     CHECK(scores.top5_accuracy == 25);
   }

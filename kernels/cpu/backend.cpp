@@ -62,6 +62,7 @@ class Cpu final : public Backend {
     perform(typeid(CopyMemory), {2.0 * static_cast<double>(bytes)}, [&] { memcpy(to, from, bytes); });
   }
   void upload(void* to, const void* host, size_t bytes) override { memcpy(to, host, bytes); }
+  void stage(void* to, size_t, const std::function<void(void*)>& fill) override { fill(to); }
   std::function<void(void*)> download(const void* from, size_t bytes) override {
     return [copy = std::string(static_cast<const char*>(from), bytes)](void* host) {
       copy.copy(static_cast<char*>(host), copy.size());

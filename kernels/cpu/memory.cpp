@@ -24,8 +24,10 @@ std::optional<double> number_in(const std::filesystem::path& path, const std::st
 size_t bytes_free() {
   const auto own = [](const char* key) { return 1024 * number_in("/proc/self/status", key).value_or(0); };
   double least = 1024 * number_in("/proc/meminfo", "MemAvailable:").value_or(1e15);
-  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0)
-    least = std::min(least, static_cast<double>(limit.rlim_cur) - own("VmSize:"));
+  for (const auto& [resource, used] : {std::pair(RLIMIT_AS, "VmSize:"), {RLIMIT_DATA, "VmData:"}}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0)
+      least = std::min(least, static_cast<double>(limit.rlim_cur) - own(used));
+  }
 
   // A container or a Slurm job has its limit on the process's control group, or on one above it.
   std::ifstream groups("/proc/self/cgroup");
@@ -36,7 +38,7 @@ size_t bytes_free() {
     for (std::filesystem::path group = line.substr(line.find('/'));; group = group.parent_path()) {
       if (const auto most =
               number_in(root / group.relative_path() / (unified ? "memory.max" : "memory.limit_in_bytes")))
-        least = std::min(least, *most - own("VmRSS:"));
+        least = std::min(least, *most - own("RssAnon:"));  // mapped files give way
       if (!group.has_relative_path()) break;
     }
   }

@@ -92,7 +92,7 @@ class Card : public Stream {
     if (rehearsing) return;
     const std::string name = job.name();
     if (!plans.chosen.contains(name) || !checked_.contains({name, plans.chosen[name]})) {
-      if (plans.share) synchronize();  // no collective is under way while a rank waits or times a kernel
+      if (plans.share) plans.settle(), synchronize();  // all is quiet while a rank waits or times a kernel
       if (plans.share && plans.follows) plans.chosen[name] = plans.share("");
       checked_.emplace(name, plans.chosen[name] = choose(job, name, kernels));
       if (plans.share && !plans.follows) plans.share(plans.chosen[name]);
@@ -198,6 +198,8 @@ class PaperCard final : public Card {
     return {addresses, [bytes](void* unused) { munmap(unused, bytes); }};
   }
   void upload(void*, const void*, size_t) override {}
+  size_t bytes_free() const override { return SIZE_MAX; }
+  void stage(void*, size_t, const std::function<void(void*)>&) override {}
   std::function<void(void*)> download(const void*, size_t) override {
     fail("a card on paper has no results");
   }

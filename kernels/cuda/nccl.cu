@@ -32,6 +32,9 @@ void set_default_environment() {
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   // Sums made inside an NVLink switch may differ from run to run. Rings and trees add in a fixed order.
   setenv("NCCL_NVLS_ENABLE", "0", 0);
+  // A graph that alternates tiny and large collectives, as ours does, has been seen to stall between machines
+  // when its buffers are registered with the network.
+  setenv("NCCL_GRAPH_REGISTER", "0", 0);
 }
 
 class Nccl final : public Communicator {
@@ -127,7 +130,10 @@ class Nccl final : public Communicator {
     if (handle == nullptr) return;
     // No call should be using the handle when it is freed. But if one is stuck, only the abort can end it.
     const std::unique_lock no_call(calling_, std::chrono::system_clock::now() + kAbortPatience);
-    std::packaged_task<ncclResult_t(ncclComm_t)> task(release);
+    std::packaged_task<ncclResult_t(ncclComm_t)> task([release, card = stream_.index()](ncclComm_t closing) {
+      cudaSetDevice(card);  // or NCCL, returning to a new thread's device, makes a context on GPU 0
+      return release(closing);
+    });
     const auto closed = task.get_future();
     std::thread(std::move(task), handle).detach();
     closed.wait_for(patience);

@@ -46,7 +46,7 @@ void check(cudaError_t status, const char* what) {
   if (status != cudaSuccess) fail("CUDA failed to ", what, ": ", cudaGetErrorString(status));
 }
 
-Stream::Stream(int index) {
+Stream::Stream(int index) : index_(index) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   require(status == cudaSuccess, "no usable GPU: ", cudaGetErrorString(status),
@@ -92,6 +92,23 @@ void Stream::copy(void* to, const void* from, size_t bytes) {
 void Stream::upload(void* to, const void* host, size_t bytes) {
   check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, stream_), "copy to the card");
   synchronize();  // the caller may now change its buffer
+}
+
+// The buffers go round, and there are enough for the host to gather one step while the card runs another.
+void Stream::stage(void* to, size_t bytes, const std::function<void(void*)>& fill) {
+  constexpr size_t kBuffers = 8;
+  if (staging_.size() < kBuffers) {
+    void* memory = nullptr;
+    check(cudaMallocHost(&memory, kMostStagedBytes), "pin host memory");
+    staging_.push_back({owned(memory, cudaFreeHost), make_event(cudaEventDisableTiming)});
+  } else {
+    staging_.push_back(staging_.front()), staging_.pop_front();
+    check_wait(cudaEventSynchronize(staging_.back().copied.get()));
+  }
+  const Staging& buffer = staging_.back();
+  fill(buffer.memory.get());
+  check(cudaMemcpyAsync(to, buffer.memory.get(), bytes, cudaMemcpyHostToDevice, stream_), "copy to the card");
+  check(cudaEventRecord(buffer.copied.get(), stream_), "record an event");
 }
 
 std::function<void(void*)> Stream::download(const void* from, size_t bytes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/ptx.cuh"
@@ -27,6 +28,7 @@ class Stream : public Backend {
   void zero(void* to, size_t bytes) override;
   void copy(void* to, const void* from, size_t bytes) override;
   void upload(void* to, const void* host, size_t bytes) override;
+  void stage(void* to, size_t bytes, const std::function<void(void*)>& fill) override;
   std::function<void(void*)> download(const void* from, size_t bytes) override;
   void synchronize() override;
   std::function<void()> capture(const std::function<void()>& step) override;
@@ -57,6 +59,7 @@ class Stream : public Backend {
   void abandon() { abandoned_ = true; }
 
   bool is_real() const { return stream_ != nullptr; }
+  int index() const { return index_; }
   int processors() const { return card_.multiProcessorCount; }
   cudaStream_t handle() const { return stream_; }
 
@@ -64,11 +67,17 @@ class Stream : public Backend {
   int resident_blocks_of(const void* kernel, int threads, size_t shared_bytes);
   void check_wait(cudaError_t status) const;
 
+  int index_ = 0;
   cudaDeviceProp card_{};
   cudaStream_t stream_ = nullptr;
   size_t bytes_held_ = 0;
   std::map<const void*, int> resident_;
   std::vector<std::shared_ptr<void>> pinned_;
+  struct Staging {
+    std::shared_ptr<void> memory;        // pinned
+    std::shared_ptr<CUevent_st> copied;  // its last use
+  };
+  std::deque<Staging> staging_;  // the oldest first
   std::atomic<bool> abandoned_ = false;
 };
 

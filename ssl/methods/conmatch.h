@@ -2,6 +2,8 @@
 // is trusted. This is what its two forms share; they differ in where the confidence comes from.
 #pragma once
 
+#include "models/confidence.h"
+#include "ssl/classifier.h"
 #include "ssl/method.h"
 
 namespace conmatch {
@@ -37,11 +39,9 @@ class ConMatch : public Method {
   Term un_{setup, "un"}, ccr_{setup, "ccr"};
 };
 
-// From the classifier's output to the logit of each row's confidence.
-using Estimator = std::function<Tensor(const Pass&, const Output&)>;
-
 // ConMatch-P around any estimator. Its parameters belong in the group kEstimator.
 constexpr const char* kEstimator = "estimator";
 std::unique_ptr<Method> make_conmatch_p_with(Setup& setup, Estimator estimator);
+ConfidenceDesign estimator_design(Settings& settings);
 
 }  // namespace conmatch

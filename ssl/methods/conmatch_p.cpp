@@ -1,6 +1,5 @@
 // ConMatch-P: a small network learns how far to trust each strong view (Eq. 6 and 7, Algorithm 1).
 // The classifier and the estimator share one backward pass, and neither's terms reach the other.
-#include "models/confidence.h"
 #include "ssl/methods/conmatch.h"
 
 namespace conmatch {
@@ -72,8 +71,10 @@ class ConMatchP final : public ConMatch {
   double beta_log_, lambda_conf_, lambda_conf_early_, lambda_conf_sup_;
 };
 
+}  // namespace
+
 // The paper's four variants, each the one before it and one more idea; then where its code and text differ.
-ConfidenceDesign design_of(Settings& settings) {
+ConfidenceDesign estimator_design(Settings& settings) {
   const std::string variant = settings.choice("estimator", "bn", {"basic", "reduced", "topk", "bn"});
   ConfidenceDesign d{.norm = ConfidenceDesign::kNone, .top_k = 0, .narrows = variant != "basic"};
   if (variant == "topk" || variant == "bn") d.top_k = settings.integer("top_k", 5, 1);
@@ -87,8 +88,6 @@ ConfidenceDesign design_of(Settings& settings) {
   return d;
 }
 
-}  // namespace
-
 std::unique_ptr<Method> make_conmatch_p_with(Setup& setup, Estimator estimator) {
   return std::make_unique<ConMatchP>(setup, std::move(estimator));
 }
@@ -97,7 +96,7 @@ std::unique_ptr<Method> make_conmatch_p(Setup& setup) {
   const Scope scope =
       setup.add_group(kEstimator, setup.settings.real("estimator_lr", setup.groups.at(kNetwork).lr));
   return make_conmatch_p_with(setup, ConfidenceNet(scope, setup.network->feature_width(), setup.task.classes,
-                                                   design_of(setup.settings)));
+                                                   estimator_design(setup.settings)));
 }
 
 }  // namespace conmatch

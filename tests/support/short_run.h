@@ -42,6 +42,7 @@ struct Run final : Observer {
     for (const Stage& stage : learner.stages()) {
       if (stage.steps > 0) learner.prepare();
       for (int i = 0; i < stage.steps; ++i) {
+        learner.feed(stage, learner.steps_done());
         learner.step(stage);
         if (!after_step()) return;
       }

@@ -8,10 +8,11 @@ namespace conmatch {
 
 // Four classes: horizontal stripes, vertical stripes, checks and rings. Size, place, colours and noise vary.
 inline ImageSet make_textures(int count, int side, int channels, RandomKey key) {
-  ImageSet set{side, side, channels, {}, {}};
+  std::vector<uint8_t> pixels;
+  std::vector<int> labels;
   for (int i = 0; i < count; ++i) {
     Random random(key, 0, i);
-    const int label = set.labels.emplace_back(i % 4);
+    const int label = labels.emplace_back(i % 4);
     const auto size = static_cast<float>(side);
     const float pitch = random.uniform(0.6F, 1.2F), x0 = random.uniform(0, size),
                 y0 = random.uniform(0, size);
@@ -22,12 +23,11 @@ inline ImageSet make_textures(int count, int side, int channels, RandomKey key) 
       const float x = pitch * (static_cast<float>(col) - x0), y = pitch * (static_cast<float>(row) - y0);
       const float waves[] = {std::sin(y), std::sin(x), std::sin(x) * std::sin(y), std::sin(std::hypot(x, y))};
       for (int c = 0; c < channels; ++c) {
-        set.pixels.push_back(
-            static_cast<uint8_t>(base[c] + swing[c] * waves[label] + random.uniform(-25, 25)));
+        pixels.push_back(static_cast<uint8_t>(base[c] + swing[c] * waves[label] + random.uniform(-25, 25)));
       }
     }
   }
-  return set;
+  return {side, side, channels, std::move(pixels), std::move(labels)};
 }
 
 inline Dataset make_texture_dataset(int train, int test, int side, int channels = 3) {

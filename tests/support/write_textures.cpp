@@ -18,7 +18,8 @@ std::string idx(const std::vector<int>& sizes, const auto& values) {
 void write(const Path& folder, const std::string& split, const ImageSet& set) {
   std::vector<int> sizes{set.size(), set.height, set.width};
   if (set.channels > 1) sizes.push_back(set.channels);
-  write_file(folder / (split + "-images-idx3-ubyte"), idx(sizes, set.pixels));
+  write_file(folder / (split + "-images-idx3-ubyte"),
+             idx(sizes, std::span(set.images[0], set.size() * set.image_bytes())));
   write_file(folder / (split + "-labels-idx1-ubyte"), idx({set.size()}, set.labels));
 }
 

@@ -1,7 +1,7 @@
 // The commands of `conmatch-bench`, once their flags are parsed. Each returns the exit status.
 #pragma once
 
-#include "tools/cli/commands.h"
+#include "tools/cli/request.h"
 
 namespace conmatch {
 

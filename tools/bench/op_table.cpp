@@ -274,8 +274,8 @@ std::vector<OpCase> op_table(const OpSizes& z) {
           {"draw",
            {integers({u, z.side, z.side, 3}, 0, 256, DType::kU8), integers({u, 2}, 0, u), step},
            [=](In x) {
-             const Batch batch = Pool(x[0], x[1]).draw(u, {7}, x[2]);
-             return Tensors{batch.index, batch.labels, batch.images};
+             const Batch batch = draw_members(x[1], u, false, {7}, x[2]);
+             return Tensors{batch.index, batch.labels, take(x[0], batch.index)};
            }},
           augmentation("augment weak", z, Strength::kWeak),
           augmentation("augment strong", z, Strength::kStrong),

@@ -22,14 +22,13 @@ double ms_since(Clock::time_point start) {
 Dataset random_images() {
   constexpr int kCount = 4000, kSide = 32, kClasses = 10;
   const std::vector<float> noise = random_values({{kSide * kSide * 3 + kCount}, DType::kU8, 0, 256}, 0);
-  Dataset data{std::vector<std::string>(kClasses), {kSide, kSide, 3, {}, {}}, {kSide, kSide, 3, {}, {0}}};
-  data.train.pixels.reserve(size_t{kCount} * kSide * kSide * 3);
+  std::vector<uint8_t> pixels;
+  std::vector<int> labels;
   for (int i = 0; i < kCount; ++i) {  // each is the same noise from another start
-    data.train.pixels.insert(data.train.pixels.end(), noise.begin() + i, noise.end() - kCount + i);
-    data.train.labels.push_back(i % kClasses);
+    pixels.insert(pixels.end(), noise.begin() + i, noise.end() - kCount + i);
+    labels.push_back(i % kClasses);
   }
-  data.test.pixels.resize(size_t{kSide} * kSide * 3);
-  return data;
+  return {std::vector<std::string>(kClasses), {kSide, kSide, 3, std::move(pixels), std::move(labels)}, {}};
 }
 
 std::string name_of(const Seen& launch) {
@@ -167,6 +166,7 @@ int step_command(const StepRequest& request) {
   // Here --steps counts the timed steps. The schedules stay those of a long run.
   const int steps = request.training.settings.contains("steps") ? Settings(given).integer("steps", 0, 1) : 0;
   if (steps > 0) given.erase("steps");
+  given["stream"] = "false";
   Settings settings(given);
 
   std::string notices;
@@ -174,9 +174,10 @@ int step_command(const StepRequest& request) {
   Backend& backend = device.backend();
   const DType precision = precision_of(settings.word("precision", "auto"), backend);
   use_device_settings(settings, backend);
-  const std::string source = settings.word("data", "");
-  settings.word("unlabeled", ""), settings.integer("unlabeled_count", 0);  // a recipe may have them
-  Learner learner(device, source.empty() ? random_images() : requested_data(settings), precision, settings);
+  const Dataset data = requested_data(settings).data.empty() ? random_images() : load_requested(settings);
+  for (const char* unused : {"init", "time", "defaults"})
+    settings.word(unused, "");  // a run's config has them
+  Learner learner(device, data, precision, settings);
   const Cadence unused(settings, learner.steps());
   settings.reject_unknown();
   fmt::print(stderr, "{}", notices);

@@ -3,24 +3,45 @@
 
 #include <nlohmann/json.hpp>
 
-#include "ssl/model_file.h"
-#include "tools/cli/commands.h"
-#include "tools/cli/plan_cache.h"
+#include "tools/cli/loaded_model.h"
 
 namespace conmatch {
+namespace {
 
 using json = nlohmann::ordered_json;
 
+// Classes are matched by name. A benchmark without its file of names has only numbers, and goes by those.
+void number_as_in_model(Dataset& data, const ModelFile& model) {
+  std::vector<int> number;
+  for (const std::string& name : data.classes)
+    number.push_back(static_cast<int>(std::ranges::find(model.classes, name) - model.classes.begin()));
+  const auto unknown = std::ranges::find(number, model.task.classes);
+  if (unknown != number.end() && data.test.paths.front().empty()) {
+    require(data.classes.size() == model.classes.size(), "cannot use ", model.path.string(), ": it has ",
+            model.classes.size(), " classes, and the data has ", data.classes.size());
+    return;
+  }
+  for (int& label : data.test.labels) {
+    require(number[label] < model.task.classes, "cannot use ", model.path.string(), ": it has no class '",
+            data.classes[label], "'; the nearest is '", nearest(data.classes[label], model.classes), "'");
+    label = number[label];
+  }
+  data.classes = model.classes;
+}
+
+}  // namespace
+
 int eval_command(const EvalRequest& request) {
-  std::string notices;
-  Device device(open_backend(request.device, notices));
-  const DType precision = precision_of(request.precision, device.backend());
-  const Dataset data = load_dataset(request.data);
-  const Path model = is_directory(request.model) ? request.model / "model.safetensors" : request.model;
-  PlanCache cache(device.backend());
-  const Evaluation result = evaluate_model(model, device, precision, data);
-  cache.on_save();
-  fmt::print(stderr, "{}scored on the {} in {}\n", notices, device.backend().name(), name_of(precision));
+  LoadedModel loaded(request.model);
+  Dataset data = load_test_set(request.data, loaded.fit());
+  list_skipped(data);
+  const Task& task = loaded.file.task;
+  require(data.test.image_shape() == text(task.height, "x", task.width, "x", task.channels), "cannot use ",
+          loaded.file.path.string(), ": it takes images of size ", task.height, "x", task.width, " with ",
+          task.channels, " channels, and the data's are ", data.test.image_shape());
+  number_as_in_model(data, loaded.file);
+  const Evaluation result = evaluate(loaded.model.classifier(), data.test);
+  loaded.finish("scored");
 
   if (request.json) {
     json out{{"accuracy", result.accuracy}, {"per_class", json::array()}, {"classes", data.classes}};

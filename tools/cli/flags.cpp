@@ -12,15 +12,24 @@ constexpr int kFailed = 1, kWrongUsage = 2, kMostThreads = 1024;
 struct Flag {
   const char *name, *type, *help;
 };
+constexpr Flag kDataFlags[] = {
+    {"unlabeled", "PATH", "More images; their labels are not used"},
+    {"test", "PATH", "The test set, in place of the data's own"},
+    {"holdout", "F", "Keep this share of the labels back as the test set"},
+    {"add-labels", "FILE.csv", "Labels to merge with the data's, as from `conmatch suggest`"},
+    {"size", "N", "Scale the shorter side to N and crop the centre [one size up to 96: as it is; else 64]"},
+};
 constexpr Flag kSettingFlags[] = {
-    {"data", "PATH", "A folder of IDX or CIFAR binary files"},
-    {"unlabeled", "PATH", "More images, in such a folder; their labels are not used"},
+    {"data", "DATA", "Class folders, a CSV list, a benchmark's files, or a name such as cifar10"},
+    {"init", "FILE", "Weights to start from: a run, or a WRN or ImageNet ResNet in safetensors"},
     {"method", "NAME", "See `conmatch list methods` [conmatch-p]"},
     {"base", "NAME", "The method under ConMatch [flexmatch]"},
     {"model", "NAME", "See `conmatch list models` [wrn-28-2]"},
     {"labels", "N", "Keep N labels, equally many a class [all]"},
     {"fold", "K", "Which draw of the labels [0]"},
-    {"steps", "N", "Steps over all stages [1048576]"},
+    {"steps", "N", "Steps over all stages, at the paper's settings"},
+    {"time", "DURATION",
+     "Choose steps and defaults to fit, such as 90s or 2h [30m without --steps or --recipe]"},
     {"batch", "N", "Labeled images a step, over all ranks [64]"},
     {"mu", "N", "Unlabeled images for each labeled one [7 or 1, by the method]"},
     {"lr", "X", "Initial learning rate [0.03]"},
@@ -39,7 +48,18 @@ void add_threads_flag(CLI::App& command) {
       ->type_name("N");
 }
 
+void add_setting_flags(CLI::App& command, std::span<const Flag> flags, Table& settings) {
+  for (const Flag& flag : flags) {
+    std::string key = flag.name;
+    std::ranges::replace(key, '-', '_');
+    const auto store = [&settings, key](const std::string& value) { settings[key] = value; };
+    command.add_option_function<std::string>(text("--", flag.name), store, flag.help)->type_name(flag.type);
+  }
+}
+
 }  // namespace
+
+void add_data_flags(CLI::App& command, Table& settings) { add_setting_flags(command, kDataFlags, settings); }
 
 void add_device_flags(CLI::App& command, std::string& device, std::string& precision) {
   for (const Flag& flag : kSettingFlags) {
@@ -51,12 +71,10 @@ void add_device_flags(CLI::App& command, std::string& device, std::string& preci
 }
 
 void add_training_flags(CLI::App& command, TrainRequest& request) {
-  for (const Flag& flag : kSettingFlags) {
-    std::string key = flag.name;
-    std::ranges::replace(key, '-', '_');
-    const auto store = [&request, key](const std::string& value) { request.settings[key] = value; };
-    command.add_option_function<std::string>(text("--", flag.name), store, flag.help)->type_name(flag.type);
-  }
+  add_setting_flags(command, kSettingFlags, request.settings);
+  add_data_flags(command, request.settings);
+  command.add_flag_callback(
+      "--balance", [&] { request.settings["balance"] = "true"; }, "Draw each class's labels equally often");
   command.add_flag_callback(
       "--no-flip", [&] { request.settings["flip"] = "false"; }, "Never mirror images: for digits and text");
   add_threads_flag(command);

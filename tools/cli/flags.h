@@ -3,13 +3,15 @@
 
 #include <CLI/CLI.hpp>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/request.h"
 
 namespace conmatch {
 
 void set_up(CLI::App& app, const char* examples);
 // --device, --precision and --threads
 void add_device_flags(CLI::App& command, std::string& device, std::string& precision);
+// Those of `train` that say what the data is.
+void add_data_flags(CLI::App& command, Table& settings);
 // All of `train`'s but --out.
 void add_training_flags(CLI::App& command, TrainRequest& request);
 // False if the command line only asked for help, which has then been printed.

@@ -5,20 +5,43 @@ namespace conmatch {
 namespace {
 
 constexpr const char* kExamples = R"(Examples:
+  Your own photos, in half an hour:
+    conmatch train --data photos --unlabeled more-photos --holdout 0.2 --out runs/photos
+    conmatch predict runs/photos new-photos --csv answers.csv
   ConMatch-P at the paper's settings, on a GPU:
-    conmatch train --data cifar-10-batches-bin --labels 40 --out runs/cifar
+    conmatch train --data cifar10 --recipe cifar10-40 --out runs/cifar
   A few minutes on a CPU:
-    conmatch train --data mnist --labels 40 --model wrn-10-1 --batch 16 --mu 3 \
-      --steps 2000 --no-flip --out runs/digits
+    conmatch train --data mnist --labels 40 --time 3m --no-flip --out runs/digits
   The same run with another threshold:
     conmatch train --recipe runs/digits/config.toml --set threshold=0.9 --out runs/digits-2
-  Score a run:
-    conmatch eval runs/digits --data mnist
 
 Stop a run with Ctrl-C; the same command continues it.)";
 
-CLI::App& add_train(CLI::App& app, TrainRequest& request) {
-  CLI::App& command = *app.add_subcommand("train", "Train a classifier, or continue a run");
+// The command line, and what each command does once it is parsed.
+struct Program {
+  CLI::App app{"Trains image classifiers from a few labels and many unlabeled images.", "conmatch"};
+  std::vector<std::pair<CLI::App*, std::function<int()>>> actions;
+
+  // Returns the command, and the request that its flags are to fill.
+  template <class Argument, class Request = std::remove_cvref_t<Argument>>
+  std::pair<CLI::App&, Request&> add(const char* name, const char* help, int (*action)(Argument),
+                                     CLI::App* parent = nullptr) {
+    const auto request = std::make_shared<Request>();
+    CLI::App* command = (parent != nullptr ? parent : &app)->add_subcommand(name, help);
+    actions.emplace_back(command, [=] { return action(*request); });
+    return {*command, *request};
+  }
+};
+
+void add_model(CLI::App& command, ModelRequest& model) {
+  command.add_option("MODEL", model.path, "A run's folder, or a model.safetensors")
+      ->required()
+      ->type_name("");
+  add_device_flags(command, model.device, model.precision);
+}
+
+void add_train(Program& program) {
+  auto [command, request] = program.add("train", "Train a classifier, or continue a run", train_command);
   command.add_option("--out", request.out, "The run's folder")->required()->type_name("RUN");
   add_training_flags(command, request);
   command.add_option("--gpus", request.gpus, "Train on N GPUs of this machine, one process each")
@@ -27,38 +50,63 @@ CLI::App& add_train(CLI::App& app, TrainRequest& request) {
   command.add_option("--timeout", request.timeout, "Give up when ranks make no progress for so long [600]")
       ->check(CLI::Range(1, 1000000).description(""))
       ->type_name("SECONDS");
-  return command;
 }
 
-CLI::App& add_eval(CLI::App& app, EvalRequest& request) {
-  CLI::App& command = *app.add_subcommand("eval", "Score a model on a test set");
-  command.add_option("MODEL", request.model, "A run's folder, or a model.safetensors")
+void add_eval(Program& program) {
+  auto [command, request] = program.add("eval", "Score a model on a test set", eval_command);
+  add_model(command, request.model);
+  command.add_option("--data", request.data, "Its test set, or without one all its labeled images")
       ->required()
-      ->type_name("");
-  command.add_option("--data", request.data, "A folder of IDX or CIFAR binary files")
-      ->required()
-      ->type_name("PATH");
+      ->type_name("DATA");
   command.add_flag("--json", request.json, "Print the result as JSON");
-  add_device_flags(command, request.device, request.precision);
   command.footer("Example:\n  conmatch eval runs/digits --data mnist --json");
-  return command;
+}
+
+void add_images(CLI::App& command, PredictRequest& request) {
+  add_model(command, request.model);
+  command.add_option("PATH", request.sources, "Image files, folders of them, or CSV lists")
+      ->required()
+      ->type_name("")
+      ->take_all();
+  command.add_option("--csv", request.csv, "Write the list there, not to standard output")->type_name("FILE");
+}
+
+void add_predict(Program& program) {
+  auto [command, request] = program.add("predict", "Classify images", predict_command);
+  add_images(command, request);
+  command.add_flag("--logits", request.logits, "Add a column for each class");
+  command.footer("Example:\n  conmatch predict runs/photos new-photos --csv answers.csv");
+}
+
+void add_suggest(Program& program) {
+  auto [command, request] = program.add("suggest", "List the images to label next", suggest_command);
+  add_images(command, request);
+  command.add_option("--count", request.count, "How many, up to 10,000")
+      ->required()
+      ->check(CLI::Range(1, 10000).description(""))
+      ->type_name("N");
+  command.footer("Example:\n  conmatch suggest runs/photos more-photos --count 50 --csv next.csv");
+}
+
+void add_list(Program& program) {
+  auto [command, what] = program.add("list", "Show the methods, the models or the recipes", list_command);
+  command.add_option("WHAT", what)->required()->check(CLI::IsMember({"methods", "models", "recipes"}));
+  command.footer("Example:\n  conmatch list methods");
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Trains image classifiers from a few labels and many unlabeled images.", "conmatch");
-  set_up(app, kExamples);
-  TrainRequest train;
-  EvalRequest eval;
-  std::string listed;
-  const CLI::App &trains = add_train(app, train), &evaluates = add_eval(app, eval);
-  CLI::App& lists = *app.add_subcommand("list", "Show the methods, the models or the recipes");
-  lists.add_option("WHAT", listed)->required()->check(CLI::IsMember({"methods", "models", "recipes"}));
-  lists.footer("Example:\n  conmatch list methods");
-  if (!parse(app, argc, argv)) return 0;
-  if (trains) return train_command(train);
-  if (evaluates) return eval_command(eval);
-  require<UsageError>(static_cast<bool>(lists), "no command: use train, eval or list; see conmatch --help");
-  return list_command(listed);
+  Program program;
+  set_up(program.app, kExamples);
+  add_train(program);
+  add_eval(program);
+  add_predict(program);
+  add_suggest(program);
+  add_list(program);
+  if (!parse(program.app, argc, argv)) return 0;
+  for (const auto& [command, action] : program.actions) {
+    if (*command) return action();
+  }
+  fail<UsageError>("no command, such as train or predict; see conmatch --help");
 }
 
 }  // namespace

@@ -36,6 +36,12 @@ void Progress::on_stage(const Stage& stage) {
 void Progress::on_step(int step) {
   const auto now = Clock::now();
   if (first_step_ == 0) first_step_ = step, started_ = now;
+  if (!judged_ && step > first_step_ && now - started_ > std::chrono::seconds(2)) {
+    judged_ = true;
+    if (const double left = seconds_each(step) * (steps_ - step); left > 86400)
+      warn(text("at this pace the run takes about ", duration(left),
+                "; --time 30m fits a whole schedule into half an hour"));
+  }
   if (!terminal_ || now - drawn_ < std::chrono::milliseconds(100)) return;
   drawn_ = now;
   const std::string words = status(step);
@@ -57,11 +63,15 @@ void Progress::on_report(const Report& report) {
   fmt::print(stderr, "{}{}\n", status(report.step), score);
 }
 
+double Progress::seconds_each(int step) const {
+  return std::chrono::duration<double>(Clock::now() - started_).count() / (step - first_step_);
+}
+
 std::string Progress::status(int step) const {
   std::string words = fmt::format("{}/{}  {}", step, steps_, stage_);
   if (!std::isnan(loss_)) words += fmt::format("  loss {:.3f}", loss_);
   if (step <= first_step_) return words;
-  const double each = std::chrono::duration<double>(Clock::now() - started_).count() / (step - first_step_);
+  const double each = seconds_each(step);
   return words + fmt::format("  {:.1f} steps/s  {} left", 1 / each, duration(each * (steps_ - step)));
 }
 

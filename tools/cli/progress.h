@@ -21,12 +21,13 @@ class Progress final : public Observer {
  private:
   using Clock = std::chrono::steady_clock;
 
+  double seconds_each(int step) const;
   std::string status(int step) const;
   void clear() const;
 
   int steps_;
   std::string opening_, stage_;
-  bool terminal_;
+  bool terminal_, judged_ = false;  // whether the run is too long
   double loss_ = NAN;
   int first_step_ = 0;  // of this stage in this process, and when it ended: stages differ in speed
   Clock::time_point started_, drawn_;

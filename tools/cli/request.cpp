@@ -1,8 +1,8 @@
-// From a request to settings, a back end and a precision.
+#include "tools/cli/request.h"
+
 #include <charconv>
 
 #include "ssl/recipes.h"
-#include "tools/cli/commands.h"
 
 namespace conmatch {
 
@@ -21,14 +21,31 @@ Config requested_config(const TrainRequest& request) {
   return config;
 }
 
-Dataset requested_data(Settings& settings) {
-  const std::string more = settings.word("unlabeled", "");
-  const int count = settings.integer("unlabeled_count", 0);
-  require<UsageError>(count == 0 || !more.empty(), "unlabeled_count is ", count,
-                      ", so --unlabeled must say where those images are");
-  Dataset data = load_dataset(settings.word("data", ""));
-  if (!more.empty()) add_unlabeled(data, load_dataset(more).train, count);
+DataRequest requested_data(Settings& settings, Fit fit) {
+  if (const int side = settings.integer("size", 0, 0, kLargestSide); side > 0) {
+    require<UsageError>(side >= kSmallestSide, "size must be ", kSmallestSide, " to ", kLargestSide, ", not ",
+                        side);
+    fit.height = fit.width = side;
+  }
+  return {.data = settings.word("data", ""),
+          .test = settings.word("test", ""),
+          .unlabeled = settings.word("unlabeled", ""),
+          .add_labels = settings.word("add_labels", ""),
+          .unlabeled_count = settings.integer("unlabeled_count", 0),
+          .extra = settings.flag("extra", true),
+          .published_folds = settings.choice("folds", "published", {"published", "drawn"}) == "published",
+          .holdout = settings.real("holdout", 0, 0, 0.9),
+          .fit = fit};
+}
+
+Dataset load_requested(Settings& settings, const Fit& fit) {
+  Dataset data = load_data(requested_data(settings, fit));
+  list_skipped(data);
   return data;
+}
+
+void list_skipped(const Dataset& data) {
+  for (const Skipped& file : data.skipped) warn("skipped ", file.path, ": ", file.reason);
 }
 
 void use_device_settings(Settings& settings, Backend& backend) {

@@ -6,11 +6,11 @@
 
 #include "engine/collectives.h"
 #include "ssl/health.h"
+#include "ssl/model_file.h"
 #include "ssl/run_folder.h"
-#include "tools/cli/commands.h"
 #include "tools/cli/plan_cache.h"
+#include "tools/cli/preparation.h"
 #include "tools/cli/progress.h"
-#include "tools/cluster/team.h"
 
 namespace conmatch {
 namespace {
@@ -48,18 +48,19 @@ Placement placement_for(TrainRequest& request) {
 }
 
 // Each rank takes the card of its place on the machine, unless the launcher shows it only its own.
-std::unique_ptr<Backend> backend_for(const Placement& place, const std::string& choice,
+std::unique_ptr<Backend> backend_for(const Placement& place, int neighbours, const std::string& choice,
                                      std::string& notices) {
   const int cards =
       place.ranks.count > 1 && (choice == "auto" || choice == "cuda") ? count_cuda_devices() : 0;
   if (cards > 0) return open_cuda(cards == 1 && place.launcher != "--gpus" ? 0 : place.local.rank);
-  if (place.local.count > 1 && threads() == static_cast<int>(std::thread::hardware_concurrency()))
-    set_threads(std::max(1, threads() / place.local.count));
+  if (neighbours > 1 && threads() == static_cast<int>(std::thread::hardware_concurrency()))
+    set_threads(std::max(1, threads() / neighbours));
   return open_backend(choice, notices);
 }
 
 void require_same_on_all_ranks(Team& team, Table facts) {
-  for (const char* own : {"data", "unlabeled", "device"}) facts.erase(own);
+  for (const char* own : kPathSettings) facts.erase(own);
+  facts.erase("device");
   Table first = parse_toml(team.broadcast(toml_table("facts", facts)), "rank 0's settings")["facts"];
   const std::string differences = differences_between(first, facts, " on rank 0, but ", " here");
   require(differences.empty(), "the ranks got different settings: ", differences);
@@ -81,67 +82,81 @@ int train_with(Team& team, Learner& learner, const Cadence& cadence, RunFolder* 
   return done ? 0 : signals.agreed;
 }
 
+std::string opening_line(const Learner& learner, Table settings, int ranks) {
+  const Backend& backend = learner.state().device().backend();
+  return fmt::format(
+      "{} on {} ({} parameters); {} of {} images labeled{}; {}{} in {}\n", settings["method"],
+      learner.model_name(), learner.parameters().count(), learner.labeled().size(),
+      learner.data().train.size(), learner.streams() ? ", streamed" : "",
+      ranks > 1 ? text(ranks, " ranks, each on ") : "",
+      backend.is_cuda() ? backend.name() : fmt::format("{} threads of the {}", threads(), backend.name()),
+      settings["precision"]);
+}
+
 // Only rank 0 has the run's folder.
 int run_rank(Team& team, const TrainRequest& request, Config config) {
-  Config stored = team.leads() ? RunFolder::stored_config(request.out) : Config();
+  std::optional<RunLock> lock;
+  Config stored;
+  if (team.leads()) lock.emplace(request.out), stored = RunFolder::stored_config(request.out);
+  const Table continued =
+      parse_toml(team.broadcast(toml_table("run", stored[""])), "the run's settings")["run"];
+  const int ranks = team.place.ranks.count, neighbours = team.count_neighbours();
   Table& given = config[""];
   std::string notices;
-  Device device(backend_for(team.place, given.emplace("device", "auto").first->second, notices));
+  Device device(backend_for(team.place, neighbours, given.emplace("device", "auto").first->second, notices));
   Backend& backend = device.backend();
+  const auto bytes_free = [&] { return backend.bytes_free() / (backend.is_cuda() ? 1 : neighbours); };
 
   // A run keeps the precision and the plans that it began with.
-  const std::string kept = team.broadcast(stored[""]["precision"]);
   std::string& precision = given.emplace("precision", "auto").first->second;
-  const DType type = precision_of(precision == "auto" && !kept.empty() ? kept : precision, backend);
+  if (precision == "auto" && continued.contains("precision")) precision = continued.at("precision");
+  const DType type = precision_of(precision, backend);
   precision = name_of(type);
   backend.plans.chosen = stored.contains("plans") ? stored["plans"] : config["plans"];
 
-  Settings settings(given);
-  const Dataset data = requested_data(settings);
-  use_device_settings(settings, backend);
-  Learner learner(device, data, type, settings);
-  const Cadence cadence(settings, learner.steps());
-  settings.reject_unknown();
-  if (team.place.ranks.count > 1) {
-    Table facts = settings.in_force();
-    facts.merge(data.fingerprints());
+  Preparation prepared(team, device, type, request, given, continued);
+  if (ranks > 1) {
+    Table facts = prepared.settings().in_force();
+    facts.merge(Table(prepared.fingerprints()));
     facts.insert({{"version", CONMATCH_VERSION}, {"processor", backend.is_cuda() ? "GPU" : "CPU"}});
     require_same_on_all_ranks(team, facts);
   }
   const auto connection = team.connect(device);
+  PlanCache cache(backend);
 
   int signal = 0;
   std::optional<RunFolder> run;
   team.guard([&] {
-    if (team.leads())
-      run.emplace(request.out, learner, data, settings,
+    prepared.fit_budget(bytes_free);
+    notices += prepared.notices;
+    Learner& learner = prepared.learner();
+    if (lock) {
+      run.emplace(*lock, learner, prepared.settings(), prepared.fingerprints(),
                   [&](const std::string& line) { notices += text("note: ", line, "\n"); });
+    }
     if (team.broadcast(run && run->finished() ? "finished" : "") == "finished") {
       if (run) fmt::print(stderr, "{} is finished; nothing was changed\n", request.out.string());
       return;
     }
-    learner.require_fit(backend.bytes_free() / (backend.is_cuda() ? 1 : std::max(team.place.local.count, 1)));
+    learner.require_fit(bytes_free());
     for (const auto& [name, tensor] : learner.state().all()) follow_first_rank(tensor);
 
-    notices += fmt::format(
-        "{} on {} ({} parameters); {} of {} images labeled; {}{} in {}\n", settings.in_force()["method"],
-        learner.model_name(), learner.parameters().count(), learner.labeled().size(), data.train.size(),
-        team.place.ranks.count > 1 ? text(team.place.ranks.count, " ranks, each on ") : "",
-        backend.is_cuda() ? backend.name() : fmt::format("{} threads of the {}", threads(), backend.name()),
-        precision);
+    notices += opening_line(learner, prepared.settings().in_force(), ranks);
     if (const int done = learner.steps_done(); done > 0)
       notices += fmt::format("continuing from step {}\n", done);
-    PlanCache cache(backend);
-    signal = train_with(team, learner, cadence, run ? &*run : nullptr, &cache, notices);
-    team.broadcast(
-        "");  // a launcher kills all ranks once one exits with a signal's status: the save comes first
+    signal = train_with(team, learner, prepared.cadence(), run ? &*run : nullptr, &cache, notices);
+    // A launcher kills all ranks once one exits with a signal's status, so the save comes first.
+    team.broadcast("");
   });
 
-  if (run && signal != 0)
-    fmt::print(stderr, "\nstopped and saved at step {}; the same command continues\n", learner.steps_done());
-  if (run && signal == 0) {
-    fmt::print("accuracy {:.2f}% after {} steps; the model is {}\n", run->accuracy(), learner.steps(),
-               (request.out / "model.safetensors").string());
+  if (run && signal != 0) {
+    fmt::print(stderr, "\nstopped and saved at step {}; the same command continues\n",
+               prepared.learner().steps_done());
+  } else if (run) {
+    const auto accuracy = run->accuracy();
+    fmt::print("{} after {} steps; the model is {}\n",
+               accuracy ? fmt::format("accuracy {:.2f}%", *accuracy) : "done", prepared.learner().steps(),
+               (request.out / kModelFile).string());
   }
   return signal != 0 ? 128 + signal : 0;
 }
@@ -154,8 +169,8 @@ int train_command(TrainRequest request) {
                       "--data is required; see conmatch train --help");
   const Placement place = placement_for(request);
   Config config = requested_config(request);
-  for (const char* key : {"data", "unlabeled"}) {
-    if (std::string& path = config[""][key]; !path.empty())
+  for (const char* key : kPathSettings) {  // what is not there may be a data set's name
+    if (std::string& path = config[""][key]; exists(Path(path)))
       path = absolute(Path(path)).lexically_normal().string();
   }
   Team team(place, request.out, request.timeout);

@@ -56,16 +56,23 @@ std::map<int, int> host(const Placement& place, const Path& file, Clock::time_po
   }
   const std::string greeting = invitation.greeting(place.ranks.count);
   std::map<int, int> sockets;
+  auto notice_at = Clock::now() + std::chrono::seconds(15);
   while (std::ssize(sockets) + 1 < place.ranks.count) {
     int missing = 1;
     while (sockets.contains(missing)) ++missing;
     require(Clock::now() < deadline, "rank ", missing, " of ", place.ranks.count, " did not join in time");
+    if (Clock::now() > notice_at) {
+      warn("still waiting for rank ", missing, " of the ", place.ranks.count, " that ", place.launcher,
+           " announced");
+      notice_at = deadline;
+    }
     const int socket = accept_from(listener);
     if (socket < 0) continue;
     const std::string words = receive_message(socket).value_or("");
     int rank = 0;
     if (words.starts_with(greeting)) std::istringstream(words.substr(greeting.size())) >> rank;
-    const bool welcome = rank > 0 && rank < place.ranks.count && send_message(socket, greeting);
+    const bool welcome = rank > 0 && rank < place.ranks.count && send_message(socket, greeting) &&
+                         receive_message(socket) == greeting;  // it may have tired of waiting
     welcome ? void(sockets[rank] = socket) : void(close(socket));
   }
   close(listener);
@@ -84,7 +91,8 @@ int visit(const Placement& place, const Path& file, Clock::time_point deadline) 
     for (const std::string& host : invitation.hosts) {
       const int socket = connect_to(host, invitation.port);
       if (socket < 0) continue;
-      if (send_message(socket, greeting + text(place.ranks.rank)) && receive_message(socket) == greeting)
+      if (send_message(socket, greeting + text(place.ranks.rank)) && receive_message(socket) == greeting &&
+          send_message(socket, greeting))
         return socket;
       close(socket);
     }

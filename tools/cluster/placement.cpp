@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <csignal>
 #include <random>
@@ -20,12 +21,12 @@ constexpr unsigned kSecondsToFollow = 5;
 
 struct Launcher {
   const char *name, *rank, *count, *local_rank, *local_count;
-  std::vector<const char*> job;
+  std::array<const char*, 3> job;
 };
 
 // The innermost comes first: torchrun may run under srun. A batch script has SLURM_NTASKS even without srun,
 // so it is the step's count that is read.
-const Launcher kLaunchers[] = {
+constexpr Launcher kLaunchers[] = {
     {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", {"TORCHELASTIC_RUN_ID"}},
     {"mpirun",
      "OMPI_COMM_WORLD_RANK",
@@ -42,7 +43,7 @@ const Launcher kLaunchers[] = {
 };
 
 std::string variable(const char* name) {
-  const char* value = std::getenv(name);
+  const char* value = name != nullptr ? std::getenv(name) : nullptr;
   return value != nullptr ? value : "";
 }
 
@@ -82,6 +83,7 @@ Placement placement_from_environment() {
     if (variable(launcher.rank).empty()) continue;
     const int count = number(launcher.count, 1, 1, kMostRanks);
     if (count == 1) continue;
+    if (launcher.name == std::string("srun") && !variable("SLURM_PTY_PORT").empty()) continue;  // a shell
     const int rank = number(launcher.rank, 0, 0, count - 1);
     Placement place{
         {rank, count},

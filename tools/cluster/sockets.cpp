@@ -46,7 +46,8 @@ int listen_on(int& port, bool only_this_machine) {
   setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   if (bind(listener, any, size) != 0 || listen(listener, SOMAXCONN) != 0 ||
       getsockname(listener, any, &size) != 0)
-    fail("cannot wait for the other ranks on port ", port, ": ", std::strerror(errno));
+    fail("cannot wait for the other ranks on port ", port, ": ", std::strerror(errno),
+         port != 0 ? "; the variable CONMATCH_PORT chooses another" : "");
   port = ntohs(address.sin_port);
   return listener;
 }

@@ -63,6 +63,19 @@ std::string Team::broadcast(const std::string& word) {
   return exchange(leads() ? word : "", [](const std::vector<std::string>& words) { return words[0]; });
 }
 
+int Team::count_neighbours() {
+  char name[256]{};
+  gethostname(name, sizeof name - 1);
+  std::istringstream all(exchange(name, [](const std::vector<std::string>& names) {
+    std::string lines;
+    for (const std::string& each : names) lines += each + "\n";
+    return lines;
+  }));
+  int count = 0;
+  for (std::string line; std::getline(all, line);) count += line == name ? 1 : 0;
+  return count;
+}
+
 std::shared_ptr<void> Team::connect(Device& device) {
   Backend& backend = device.backend();
   const bool wanted =
@@ -74,6 +87,7 @@ std::shared_ptr<void> Team::connect(Device& device) {
   device.communicator =
       backend.is_cuda() ? open_nccl(backend, place.ranks, share) : open_mpi(backend, place.ranks);
   backend.plans.share = share, backend.plans.follows = !leads();
+  backend.plans.settle = [&device] { device.communicator->finish_all_reduces(); };
   const auto watch_over = [this](Communicator* communicator) {
     const std::scoped_lock lock(mutex_);
     communicator_ = communicator;
@@ -117,7 +131,8 @@ void Team::watch() {
         give_up(1, text("rank ", rank, " has given no sign of life for ", longest_silence, " s"));
     }
     if (leaving_ && std::ranges::all_of(peers_, [](const auto& entry) { return entry.second.left; })) return;
-    if (leads() && (stalled_ += passed) > timeout_ + 1)  // a silent rank is the better explanation
+    // A silent rank is the better explanation, and rank 0 knows more than the others.
+    if ((stalled_ += passed) > timeout_ + (leads() ? 1 : 5))
       give_up(
           1, text("no progress for ", timeout_, " s: ", laggards(), "; if that is no hang, raise --timeout"));
     if ((since_heartbeat += passed) < kHeartbeat || leaving_) continue;

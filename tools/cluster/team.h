@@ -29,6 +29,8 @@ class Team {
   using Decision = std::function<std::string(const std::vector<std::string>&)>;
   std::string exchange(const std::string& word, const Decision& decide);
   std::string broadcast(const std::string& word);
+  // The ranks on this machine, this one included.
+  int count_neighbours();
 
   // Gives the device its communicator, for as long as the result is held.
   std::shared_ptr<void> connect(Device& device);

@@ -19,6 +19,8 @@ conmatch_use_headers(conmatch_dependencies cli11 CLI/CLI.hpp CLIUtils/CLI11 v2.1
 conmatch_use_headers(conmatch_dependencies fmt fmt/core.h fmtlib/fmt 9.1.0 include)
 conmatch_use_headers(conmatch_dependencies json nlohmann/json.hpp nlohmann/json v3.11.2 include)
 conmatch_use_headers(conmatch_dependencies toml toml++/toml.h marzer/tomlplusplus v3.3.0 include)
+conmatch_use_headers(conmatch_dependencies protozero protozero/pbf_writer.hpp mapbox/protozero v1.7.1 include)
+conmatch_use_headers(conmatch_dependencies xxhash xxhash.h Cyan4973/xxHash v0.8.1 .)
 target_compile_definitions(conmatch_dependencies INTERFACE FMT_HEADER_ONLY)
 
 set(ZLIB_USE_STATIC_LIBS ${CONMATCH_STATIC})

@@ -1,7 +1,7 @@
 // CIFAR-10 and CIFAR-100, binary version: records of one or two label bytes, then three planes of 32x32.
 #include <algorithm>
 
-#include "data/dataset.h"
+#include "data/formats/format.h"
 #include "kernels/error.h"
 
 namespace conmatch {
@@ -28,7 +28,8 @@ const Layout kLayout10{
 const Layout kLayout100{100, 2, {"train.bin"}, {"test.bin"}, "fine_label_names.txt"};
 
 ImageSet read_records(const Path& folder, const std::vector<std::string>& files, const Layout& layout) {
-  ImageSet set{kSide, kSide, 3, {}, {}};
+  std::vector<uint8_t> pixels;
+  std::vector<int> labels;
   const size_t record = layout.label_bytes + 3 * kPlane;
   for (const std::string& name : files) {
     const Path path = folder / name;
@@ -36,16 +37,16 @@ ImageSet read_records(const Path& folder, const std::vector<std::string>& files,
     require(!bytes.empty(), path.string(), " is empty");
     require(bytes.size() % record == 0, path.string(), " is truncated: its ", bytes.size(),
             " bytes are not a whole number of records of ", record);
-    set.pixels.reserve(set.pixels.size() + bytes.size());
+    pixels.reserve(pixels.size() + bytes.size());
     for (size_t planes = layout.label_bytes; planes < bytes.size(); planes += record) {
       const int label = static_cast<uint8_t>(bytes[planes - 1]);
       require(label < layout.classes, path.string(), " is damaged: record ", planes / record,
               " has the label ", label, ", and there are ", layout.classes, " classes");
-      set.labels.push_back(label);
-      for (int i = 0; i < 3 * kPlane; ++i) set.pixels.push_back(bytes[planes + i % 3 * kPlane + i / 3]);
+      labels.push_back(label);
+      for (int i = 0; i < 3 * kPlane; ++i) pixels.push_back(bytes[planes + i % 3 * kPlane + i / 3]);
     }
   }
-  return set;
+  return {kSide, kSide, 3, std::move(pixels), std::move(labels)};
 }
 
 // One name a line. Without the file, classes go by their numbers.

@@ -7,7 +7,7 @@
 #include <memory>
 #include <regex>
 
-#include "data/dataset.h"
+#include "data/formats/format.h"
 #include "kernels/error.h"
 
 namespace conmatch {

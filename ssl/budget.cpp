@@ -1,0 +1,71 @@
+#include "ssl/budget.h"
+
+#include <algorithm>
+#include <chrono>
+#include <regex>
+
+namespace conmatch {
+
+double seconds_in(const std::string& duration) {
+  const std::string number = R"((\d{1,9}(?:\.\d{1,9})?) ?)";
+  std::smatch parts;
+  double seconds = 0;
+  if (duration.size() <= 64 && std::regex_match(duration, parts,
+                                                std::regex(text("(?:", number, "d ?)?(?:", number, "h ?)?(?:",
+                                                                number, "m(?:in)? ?)?(?:", number, "s)?"),
+                                                           std::regex::icase))) {
+    for (int part = 1; const double unit : {86400, 3600, 60, 1}) {
+      if (parts[part].matched) seconds += unit * std::stod(parts[part]);
+      ++part;
+    }
+  }
+  require<UsageError>(seconds > 0, "time must be a duration such as 90s, 30m, 1h30m or 2d, not '", duration,
+                      "'");
+  return seconds;
+}
+
+Pace Pace::of(Learner& learner, double moment, const std::function<double(double)>& agreed) {
+  Device& device = learner.state().device();
+  const auto time = [&](const std::function<void()>& work) {
+    device.backend().synchronize();
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    device.backend().synchronize();
+    return agreed(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  };
+  Pace pace{};
+  learner.prepare();
+  for (int step = 0; const Stage& stage : learner.stages()) {
+    if (stage.steps == 0) continue;
+    learner.meter().start_reading()();  // stages log different things
+    device.arena().trim();
+    learner.feed(stage, step++);
+    learner.step(stage);
+    const auto replay = device.capture([&] { learner.step(stage); });
+    const auto repeat = [&](int count) {
+      return time([&] {
+               for (int i = 0; i < count; ++i) learner.feed(stage, step++), replay();
+             }) /
+             count;
+    };
+    const double share = moment * stage.steps / learner.steps(), first = repeat(1);
+    pace.step[stage.name] =
+        share < 2 * first ? first : repeat(static_cast<int>(std::min(share / first, 1e3)));
+  }
+
+  // Clean images cost about a third of what they do in a step, which has a backward pass.
+  pace.evaluation = pace.step.at(learner.stages().back().name) / learner.images_per_step() / 3 *
+                    (learner.data().test.size() + 3000);
+  return pace;
+}
+
+double Pace::seconds_for(const Learner& learner, const Cadence& cadence) const {
+  double seconds = ceil_div(learner.steps(), cadence.evaluate) * evaluation;
+  for (const Stage& stage : learner.stages()) {
+    const auto timed = step.find(stage.name);
+    seconds += stage.steps * (timed != step.end() ? timed->second : step.at(learner.stages().back().name));
+  }
+  return seconds;
+}
+
+}  // namespace conmatch

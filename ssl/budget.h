@@ -1,0 +1,22 @@
+// How many steps fit in a time.
+#pragma once
+
+#include "ssl/trainer.h"
+
+namespace conmatch {
+
+// "90s", "30m", "1h30m", "2d". Throws for anything else.
+double seconds_in(const std::string& duration);
+
+// What a run costs on this machine, in seconds.
+struct Pace {
+  std::map<std::string, double> step;  // by stage
+  double evaluation;
+
+  // Trains for a moment, so the learner is of no further use. `agreed` turns this rank's figure into one that
+  // all ranks share.
+  static Pace of(Learner& learner, double moment, const std::function<double(double)>& agreed);
+  double seconds_for(const Learner& learner, const Cadence& cadence) const;
+};
+
+}  // namespace conmatch

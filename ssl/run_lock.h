@@ -1,0 +1,30 @@
+// The right to write in a run's folder. It is a lock on the open metrics file, so it ends with the process,
+// however that ends.
+#pragma once
+
+#include <cstdio>
+
+#include "engine/files.h"
+
+namespace conmatch {
+
+constexpr const char *kConfigFile = "config.toml", *kMetricsFile = "metrics.jsonl";
+
+class RunLock {
+ public:
+  // Makes the folder if need be. Throws at once if another process has it.
+  explicit RunLock(const Path& folder);
+  RunLock(const RunLock&) = delete;
+  RunLock& operator=(const RunLock&) = delete;
+  // Unless a run has begun there, it removes what it made: a refused command leaves no trace.
+  ~RunLock();
+
+  const Path folder;
+  FILE* metrics() const { return metrics_; }  // open for appending
+
+ private:
+  Path existing_;  // the part of the path that was there
+  FILE* metrics_;
+};
+
+}  // namespace conmatch

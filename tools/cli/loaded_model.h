@@ -1,0 +1,34 @@
+// A model file on the requested device, for the commands that use one.
+#pragma once
+
+#include "ssl/model_file.h"
+#include "tools/cli/plan_cache.h"
+#include "tools/cli/request.h"
+
+namespace conmatch {
+
+struct LoadedModel {
+  std::string notices;
+  ModelFile file;
+  Device device;
+  DType precision;
+  PlanCache cache{device.backend()};
+  Model model{file, device, precision};
+
+  explicit LoadedModel(const ModelRequest& request)
+      : file(ModelFile::read(request.path)),
+        device(open_backend(request.device, notices)),
+        precision(precision_of(request.precision, device.backend())) {}
+
+  Fit fit() const {
+    return {.height = file.task.height, .width = file.task.width, .channels = file.task.channels};
+  }
+  // Says what ran where, and keeps the plans.
+  void finish(const std::string& done) {
+    cache.on_save();
+    fputs(text(notices, done, " on the ", device.backend().name(), " in ", name_of(precision), "\n").c_str(),
+          stderr);
+  }
+};
+
+}  // namespace conmatch

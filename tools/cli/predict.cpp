@@ -1,0 +1,79 @@
+// `conmatch predict` and `conmatch suggest`
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "data/csv.h"
+#include "ssl/suggest.h"
+#include "tools/cli/loaded_model.h"
+
+namespace conmatch {
+namespace {
+
+// A list's paths are read as relative to the list, so that is how they are written.
+std::string path_in(const Path& csv, const Path& image) {
+  if (image.is_absolute() || !csv.has_parent_path()) return image.string();
+  const Path folder = weakly_canonical(absolute(csv).parent_path());
+  return (weakly_canonical(absolute(image).parent_path()) / image.filename())
+      .lexically_relative(folder)
+      .string();
+}
+
+void write_list(const Path& csv, const ImageSet& images, const std::vector<std::string>& classes,
+                const Predictions& p, const std::vector<int>& rows) {
+  std::string lines =
+      p.confidence.empty() ? "path,label,confidence" : "path,label,confidence,learned_confidence";
+  for (int c = 0; c < p.classes && !p.logits.empty(); ++c) lines += "," + csv_text("logit " + classes[c]);
+  lines += "\n";
+  for (const size_t i : rows) {
+    lines += fmt::format("{},{},{:.6f}", csv_text(path_in(csv, images.paths[i])),
+                         csv_text(classes[p.guess[i]]), p.probability[i]);
+    if (!p.confidence.empty()) lines += fmt::format(",{:.6f}", 1 / (1 + std::exp(-p.confidence[i])));
+    for (int c = 0; c < p.classes && !p.logits.empty(); ++c)
+      lines += fmt::format(",{}", p.logits[i * p.classes + c]);
+    lines += "\n";
+  }
+  if (!csv.empty()) return write_file(csv, lines);
+  require(fputs(lines.c_str(), stdout) >= 0 && fflush(stdout) == 0, "cannot write to standard output");
+}
+
+ImageSet images_for(const PredictRequest& request, const LoadedModel& loaded) {
+  require(!request.csv.has_parent_path() || is_directory(request.csv.parent_path()), "cannot write ",
+          request.csv.string(), ": there is no folder ", request.csv.parent_path().string());
+  for (const Path& source : request.sources) {
+    require<UsageError>(!exists(source) || !exists(request.csv) || !equivalent(source, request.csv),
+                        "--csv would overwrite ", source.string(), ", which is being read");
+  }
+  Dataset data = load_images(request.sources, loaded.fit());
+  list_skipped(data);
+  return std::move(data.train);
+}
+
+}  // namespace
+
+int predict_command(const PredictRequest& request) {
+  LoadedModel loaded(request.model);
+  const ImageSet images = images_for(request, loaded);
+  std::vector<int> all(images.size());
+  std::iota(all.begin(), all.end(), 0);
+  write_list(request.csv, images, loaded.file.classes,
+             loaded.model.classifier().predict(images, {.logits = request.logits}), all);
+  loaded.finish(text("classified ", images.size(), " images"));
+  return 0;
+}
+
+int suggest_command(const PredictRequest& request) {
+  require(!is_regular_file(request.csv) || is_empty(request.csv), request.csv.string(),
+          " exists, and may hold labels that you corrected; name another file, or delete it");
+  LoadedModel loaded(request.model);
+  const ImageSet images = images_for(request, loaded);
+  Predictions predictions = loaded.model.classifier().predict(images, {.features = true});
+  predictions.confidence.clear();
+  const std::vector<int> picks = suggest(images, predictions, request.count);
+  write_list(request.csv, images, loaded.file.classes, predictions, picks);
+  loaded.finish(text("chose ", picks.size(), " of ", images.size(), " images"));
+  fputs("Correct the labels, and pass the list to a new run with --add-labels.\n", stderr);
+  return 0;
+}
+
+}  // namespace conmatch

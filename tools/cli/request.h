@@ -1,0 +1,27 @@
+// From a request to settings, data, a back end and a precision.
+#pragma once
+
+#include "data/load.h"
+#include "engine/device.h"
+#include "tools/cli/commands.h"
+
+namespace conmatch {
+
+// The settings that name files. They may differ between ranks.
+constexpr const char* kPathSettings[] = {"data", "unlabeled", "test", "add_labels", "init"};
+
+// The flags over the recipe.
+Config requested_config(const TrainRequest& request);
+// Puts the settings of the data in force. `fit` is what holds without `size`.
+DataRequest requested_data(Settings& settings, Fit fit = {});
+// Loads it, and lists on standard error what was skipped.
+Dataset load_requested(Settings& settings, const Fit& fit = {});
+void list_skipped(const Dataset& data);
+// Puts `device` and `precision` in force, and gives the back end the kernel that `plan` prefers.
+void use_device_settings(Settings& settings, Backend& backend);
+// `choice` is auto, cpu, cuda or cuda:N. With auto, a line in `notices` says why a GPU was not chosen.
+std::unique_ptr<Backend> open_backend(const std::string& choice, std::string& notices);
+// `choice` is auto, bf16 or fp32.
+DType precision_of(const std::string& choice, const Backend& backend);
+
+}  // namespace conmatch

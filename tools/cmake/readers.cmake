@@ -1,0 +1,35 @@
+# conmatch_readers reads data sets and image files. What needs an optional library lies in one file of
+# data/libraries/ each, and is built twice: as conmatch_libraries with those whose option is on, and as
+# conmatch_no_libraries with none. Without its macro, such a file only names its option when it is called.
+option(CONMATCH_MINIMAL "Turn every optional library off" OFF)
+
+file(GLOB readers CONFIGURE_DEPENDS data/load*.cpp data/formats/*.cpp data/images/*.cpp)
+add_library(conmatch_readers OBJECT ${readers})
+add_library(conmatch_libraries OBJECT data/libraries/absent.cpp)
+add_library(conmatch_no_libraries OBJECT EXCLUDE_FROM_ALL data/libraries/absent.cpp)
+foreach(target conmatch_readers conmatch_libraries conmatch_no_libraries)
+  target_link_libraries(${target} PUBLIC conmatch_options conmatch_dependencies)
+endforeach()
+
+# Makes the option and macro CONMATCH_<name>.
+function(conmatch_optional name source header library package)
+  option(CONMATCH_${name} "Use ${package}" ON)
+  target_sources(conmatch_libraries PRIVATE data/libraries/${source})
+  target_sources(conmatch_no_libraries PRIVATE data/libraries/${source})
+  if(CONMATCH_MINIMAL OR NOT CONMATCH_${name})
+    return()
+  endif()
+  find_path(CONMATCH_${name}_INCLUDE ${header})
+  find_library(CONMATCH_${name}_LIBRARY ${library})
+  if(NOT CONMATCH_${name}_INCLUDE OR NOT CONMATCH_${name}_LIBRARY)
+    message(WARNING "conmatch: ${package} is missing, so this build goes without CONMATCH_${name}")
+    return()
+  endif()
+  target_compile_definitions(conmatch_libraries PRIVATE CONMATCH_${name})
+  target_include_directories(conmatch_libraries SYSTEM PRIVATE ${CONMATCH_${name}_INCLUDE})
+  target_link_libraries(conmatch_libraries PUBLIC ${CONMATCH_${name}_LIBRARY})
+endfunction()
+
+# For benchmarks.
+
+# For image files.

@@ -1,34 +1,174 @@
 #include "data/load.h"
 
 #include <algorithm>
-#include <numeric>
+#include <unordered_set>
 
 #include "data/benchmarks.h"
+#include "data/images/cache.h"
+#include "data/images/labels.h"
+#include "data/images/source.h"
 #include "kernels/error.h"
 
 namespace conmatch {
+namespace {
 
-Dataset load_data(const DataRequest& request) {
-  auto data = read_benchmark(locate_data(request.data), request.extra);
-  require(data.has_value(), "no data at ", request.data.string(), ": expected IDX files or CIFAR files");
-  require<UsageError>(request.unlabeled_count == 0 || !request.unlabeled.empty(), "unlabeled_count is ",
-                      request.unlabeled_count, ", so --unlabeled must say where those images are");
-  if (request.unlabeled.empty()) return *data;
-  const ImageSet all = read_benchmark_images(locate_data(request.unlabeled)).value();
-  require(all.image_shape() == data->train.image_shape(), "the unlabeled images are ", all.image_shape(),
-          " but the training images are ", data->train.image_shape());
-  require(request.unlabeled_count <= all.size(), "unlabeled_count is ", request.unlabeled_count,
-          ", but --unlabeled has ", all.size(), " images");
-  std::vector<int> first(request.unlabeled_count > 0 ? request.unlabeled_count : all.size());
-  std::iota(first.begin(), first.end(), 0);
-  ImageSet more = all.subset(first);
-  std::ranges::fill(more.labels, -1);
-  data->train.append(more);
-  return *data;
+template <class T>
+void extend(std::vector<T>& all, const std::vector<T>& more) {
+  all.insert(all.end(), more.begin(), more.end());
 }
 
-Dataset load_test_set(const Path& source, const Fit&) { return load_data({source}); }
+Dataset decode_test_set(Source source, Fit fit) {
+  const Path path = source.path;
+  Dataset data = std::move(source).decode(fit);
+  require(data.test.size() > 0, "no labeled images at ", path.string(), about_skipped(data.skipped));
+  return data;
+}
 
-Dataset load_images(const std::vector<Path>& sources, const Fit&) { return load_data({sources.at(0)}); }
+void take_test_set(Dataset& data, Dataset other) {
+  ClassNumbers number(data.classes);
+  for (int& label : other.test.labels) label = number(other.classes[label]);
+  data.test = std::move(other.test);
+  extend(data.skipped, other.skipped);
+}
+
+// One lies in the other, or they are files of one folder.
+bool overlap(const Path& a, const Path& b) {
+  const auto folder = [](const Path& path) {
+    return ((is_directory(path) ? canonical(path) : canonical(path).parent_path()) / "").string();
+  };
+  return folder(a).starts_with(folder(b)) || folder(b).starts_with(folder(a));
+}
+
+// A benchmark's images have no paths, so where it overlaps the data, they are told apart by their pixels.
+ImageSet not_yet_in(const Dataset& data, const ImageSet& more) {
+  std::unordered_set<uint64_t> have;
+  for (const ImageSet* set : {&data.train, &data.test}) {
+    for (int i = 0; i < set->size(); ++i) have.insert(hash_of(pixels_of(*set, i)));
+  }
+  std::vector<int> fresh;
+  for (int i = 0; i < more.size(); ++i) {
+    if (!have.contains(hash_of(pixels_of(more, i)))) fresh.push_back(i);
+  }
+  return more.subset(fresh);
+}
+
+ImageSet read_unlabeled(Dataset& data, const Path& data_path, const Path& source, const Fit& fit) {
+  if (auto images = read_benchmark_images(source)) {
+    ImageSet more = refit(std::move(*images), cache_name(source, "all"), fit);
+    std::ranges::fill(more.labels, -1);
+    return overlap(data_path, source) ? not_yet_in(data, more) : more;
+  }
+  Listing files = list_images(source);
+  Identities identity;
+  std::unordered_set<uint64_t> have;
+  const auto is_new = [&](const std::string& path) {
+    return !path.empty() && have.insert(identity(path)).second;
+  };
+  for (const ImageSet* set : {&data.train, &data.test}) std::ranges::for_each(set->paths, is_new);
+  for (const Skipped& file : data.skipped) is_new(file.path);
+  const size_t known = std::erase_if(files.train, [&](const Entry& entry) { return !is_new(entry.path); });
+  std::erase_if(files.skipped, [&](const Skipped& file) { return !is_new(file.path); });
+
+  Dataset more;
+  more.skipped = files.skipped;
+  more.train = read_files(files.train, cache_name(source, known > 0 ? "rest" : "all"), fit, more);
+  require(more.train.size() + known > 0, "no images at ", source.string(), about_skipped(more.skipped));
+  extend(data.skipped, more.skipped);
+  return more.train;
+}
+
+void keep_first_unlabeled(Dataset& data, const DataRequest& request, int given) {
+  const int count = request.unlabeled_count;
+  std::vector<int> kept;
+  int unlabeled = 0;
+  for (int i = 0; i < data.train.size(); ++i) {
+    if (data.train.labels[i] >= 0 || unlabeled++ < count) kept.push_back(i);
+  }
+  require<UsageError>(unlabeled >= count || !request.unlabeled.empty(), "unlabeled_count is ", count,
+                      unlabeled > 0 ? text(" and the data has ", unlabeled, " unlabeled images") : "",
+                      ", so --unlabeled must say where those images are");
+  require(unlabeled >= count, "unlabeled_count is ", count, ", but --unlabeled has ", given, " images",
+          unlabeled > given ? text(" and the data ", unlabeled - given) : "");
+  data.train = data.train.subset(kept);
+}
+
+// The first `known` classes are a benchmark's, which it may list without having images of them.
+void check_classes(const Dataset& data, const Path& path, size_t known) {
+  std::vector<bool> taught(data.classes.size());
+  for (const int label : data.train.labels) {
+    if (label >= 0) taught[label] = true;
+  }
+  const auto first = std::ranges::find(taught, true);
+  require(first != taught.end(), "no data at ", path.string(),
+          ": expected a folder of images for each class, a CSV list with labels, or a benchmark's files",
+          about_skipped(data.skipped));
+  for (int i = 0; i < data.test.size(); ++i) {
+    const size_t label = data.test.labels[i];
+    require(label < known || taught[label], "the test set has the class '", data.classes[label], "'",
+            data.test.paths[i].empty() ? "" : text(" (", data.test.paths[i], ")"),
+            ", but the training set has not");
+  }
+  require(data.classes.size() >= 2, path.string(), ": there is only one class, '", data.classes[0], "'",
+          about_skipped(data.skipped));
+}
+
+}  // namespace
+
+Dataset load_data(const DataRequest& request) {
+  require<UsageError>(request.holdout == 0 || request.test.empty(),
+                      "--holdout makes a test set, so it cannot go with --test");
+  Source source(request.data, request.extra);
+  const Path path = source.path;
+  const size_t known = source.benchmark ? source.benchmark->classes.size() : 0;
+  require<UsageError>(request.holdout == 0 ||
+                          (source.benchmark ? source.benchmark->test.size() == 0 : source.files.test.empty()),
+                      "--holdout makes a test set, but ", path.string(), " has one already");
+  std::optional<Source> test;
+  if (!request.test.empty()) {
+    test.emplace(request.test, false, source.class_names()).keep_test_set();
+    source.yield_to(*test);
+  }
+
+  Fit fit = request.fit;
+  Dataset data = std::move(source).decode(fit);
+  if (!request.published_folds) data.folds.clear();
+  if (test) take_test_set(data, decode_test_set(std::move(*test), fit));
+  if (request.holdout > 0 && !data.classes.empty()) hold_out(data, request.holdout);
+
+  const int own = data.train.size();
+  if (!request.unlabeled.empty())
+    data.train.append(read_unlabeled(data, path, locate_data(request.unlabeled), fit));
+  if (request.unlabeled_count > 0) keep_first_unlabeled(data, request, data.train.size() - own);
+  if (!request.add_labels.empty()) add_labels(data, request.add_labels, fit);
+  check_classes(data, path, known);
+  if (known == 0) sort_classes(data);
+  return data;
+}
+
+Dataset load_test_set(const Path& source, const Fit& fit) {
+  Source opened(source, false);
+  opened.keep_test_set();
+  return decode_test_set(std::move(opened), fit);
+}
+
+Dataset load_images(const std::vector<Path>& sources, const Fit& fit) {
+  Dataset data;
+  std::vector<Entry> entries;
+  std::string name;
+  for (const Path& source : sources) {
+    require(exists(source) || is_symlink(source), "no images at ", source.string(),
+            ": there is no such file or folder");
+    const Listing files = list_images(source);
+    extend(entries, files.train), extend(data.skipped, files.skipped);
+    name += cache_name(source, "all");
+  }
+  const Fit shape{.height = fit.height > 0 ? fit.height : fit.default_side,
+                  .width = fit.width > 0 ? fit.width : fit.default_side,
+                  .channels = fit.channels > 0 ? fit.channels : 3};
+  data.train = read_files(entries, name, shape, data);
+  require(data.train.size() > 0, "no readable image at ", sources.at(0).string(),
+          sources.size() > 1 ? " or the other paths" : "", about_skipped(data.skipped));
+  return data;
+}
 
 }  // namespace conmatch

@@ -24,6 +24,17 @@ struct EvalRequest {
   bool json = false;
 };
 
+struct InspectRequest {
+  Table settings;
+  bool json = false;
+};
+
+struct PreviewRequest {
+  Table settings;
+  Path out;
+  bool no_flip = false;
+};
+
 // Also of `suggest`.
 struct PredictRequest {
   ModelRequest model;
@@ -35,6 +46,8 @@ struct PredictRequest {
 
 int train_command(TrainRequest request);
 int eval_command(const EvalRequest& request);
+int inspect_command(const InspectRequest& request);
+int preview_command(const PreviewRequest& request);
 int predict_command(const PredictRequest& request);
 int suggest_command(const PredictRequest& request);
 int list_command(const std::string& what);

@@ -62,6 +62,30 @@ void add_eval(Program& program) {
   command.footer("Example:\n  conmatch eval runs/digits --data mnist --json");
 }
 
+void add_data(CLI::App& command, Table& settings) {
+  command.add_option("DATA", settings["data"], "Class folders, a CSV list, a benchmark's files or its name")
+      ->required()
+      ->type_name("");
+  add_data_flags(command, settings);
+}
+
+void add_inspect(Program& program, CLI::App& data) {
+  auto [command, request] =
+      program.add("inspect", "Count images, and list skipped files and duplicates", inspect_command, &data);
+  add_data(command, request.settings);
+  command.add_flag("--json", request.json, "Print the result as JSON");
+  command.footer("Example:\n  conmatch data inspect photos --unlabeled more-photos --holdout 0.2");
+}
+
+void add_preview(Program& program, CLI::App& data) {
+  auto [command, request] = program.add("preview", "Draw a sheet of images with their weak and strong views",
+                                        preview_command, &data);
+  add_data(command, request.settings);
+  command.add_option("--out", request.out, "The sheet")->required()->type_name("FILE.png");
+  command.add_flag("--no-flip", request.no_flip, "Never mirror images: for digits and text");
+  command.footer("Example:\n  conmatch data preview photos --size 96 --out views.png");
+}
+
 void add_images(CLI::App& command, PredictRequest& request) {
   add_model(command, request.model);
   command.add_option("PATH", request.sources, "Image files, folders of them, or CSV lists")
@@ -101,6 +125,10 @@ int run(int argc, char** argv) {
   add_eval(program);
   add_predict(program);
   add_suggest(program);
+  CLI::App& data =
+      *program.app.add_subcommand("data", "Fetch, inspect or preview data")->require_subcommand(1);
+  add_inspect(program, data);
+  add_preview(program, data);
   add_list(program);
   if (!parse(program.app, argc, argv)) return 0;
   for (const auto& [command, action] : program.actions) {

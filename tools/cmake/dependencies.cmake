@@ -3,10 +3,10 @@ include(FetchContent)
 
 # Takes the system's copy of a header-only library; for users without root, fetches a pinned one.
 function(conmatch_use_headers target name header repository tag folder)
-  find_path(CONMATCH_${name}_INCLUDE ${header})
+  find_path(CONMATCH_${name}_INCLUDE ${header} PATH_SUFFIXES ${name})
   set(include ${CONMATCH_${name}_INCLUDE})
   if(NOT include)
-    FetchContent_Declare(${name} URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
+    FetchContent_Declare(${name} URL https://github.com/${repository}/archive/${tag}.tar.gz
                          SOURCE_SUBDIR headers-only DOWNLOAD_EXTRACT_TIMESTAMP ON)
     FetchContent_MakeAvailable(${name})
     set(include ${${name}_SOURCE_DIR}/${folder})
@@ -22,6 +22,8 @@ conmatch_use_headers(conmatch_dependencies toml toml++/toml.h marzer/tomlplusplu
 conmatch_use_headers(conmatch_dependencies protozero protozero/pbf_writer.hpp mapbox/protozero v1.7.1 include)
 conmatch_use_headers(conmatch_dependencies xxhash xxhash.h Cyan4973/xxHash v0.8.1 .)
 target_compile_definitions(conmatch_dependencies INTERFACE FMT_HEADER_ONLY)
+add_library(conmatch_stb INTERFACE)
+conmatch_use_headers(conmatch_stb stb stb_image.h nothings/stb 8b5f1f3 .)  # it has no tags
 
 set(ZLIB_USE_STATIC_LIBS ${CONMATCH_STATIC})
 find_package(ZLIB REQUIRED)

@@ -33,3 +33,12 @@ endfunction()
 # For benchmarks.
 
 # For image files.
+target_link_libraries(conmatch_readers PRIVATE conmatch_stb)
+set(cold ${readers})  # all but the loops over pixels; it compiles in half the time
+list(FILTER cold INCLUDE REGEX "/data/(load|images/)[^/]*$")
+list(FILTER cold EXCLUDE REGEX "/(cache|picture|resize|stb)[.]cpp$")
+set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -O1)
+conmatch_optional(CSV csv.cpp csv.h csv libcsv-dev)
+conmatch_optional(EXIF exif.cpp libexif/exif-data.h exif libexif-dev)
+conmatch_optional(TIFF tiff.cpp tiffio.h tiff libtiff-dev)
+conmatch_optional(WEBP webp.cpp webp/decode.h webp libwebp-dev)

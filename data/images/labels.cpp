@@ -1,0 +1,102 @@
+#include "data/images/labels.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "data/images/cache.h"
+#include "data/images/list.h"
+#include "kernels/error.h"
+
+namespace conmatch {
+
+void hold_out(Dataset& data, double share) {
+  const ImageSet& all = data.train;
+  std::vector<std::vector<std::pair<uint64_t, int>>> tickets(data.classes.size());  // the lowest go
+  for (int i = 0; i < all.size(); ++i) {
+    if (all.labels[i] < 0) continue;
+    auto& of_class = tickets[all.labels[i]];
+    const std::string name =
+        all.paths[i].empty() ? text(of_class.size()) : Path(all.paths[i]).filename().string();
+    of_class.emplace_back(hash_of(text(data.classes[all.labels[i]], "/", name)), i);
+  }
+  std::vector<bool> is_held(all.size());
+  for (auto& of_class : tickets) {
+    const auto size = std::ssize(of_class);
+    if (size < 2) continue;
+    std::ranges::sort(of_class);
+    const auto count = std::clamp(std::lround(share * static_cast<double>(size)), 1L, size - 1);
+    for (int k = 0; k < count; ++k) is_held[of_class[k].second] = true;
+  }
+  std::vector<int> held, kept;
+  for (int i = 0; i < all.size(); ++i) (is_held[i] ? held : kept).push_back(i);
+  require(!held.empty(), "--holdout needs a class with at least two labeled images",
+          about_skipped(data.skipped));
+  data.test = all.subset(held);
+  data.train = all.subset(kept);
+  data.folds.clear();  // they count places that have moved
+}
+
+void add_labels(Dataset& data, const Path& list, const Fit& fit) {
+  const size_t known = data.classes.size();
+  std::vector<Entry> rows = read_list(list, Labels::kRead, data.classes);
+  std::erase_if(rows, [](const Entry& row) { return row.label.empty(); });
+  if (rows.empty()) return warn(list.string(), " holds no labels");
+
+  constexpr int kInTestSet = -1;
+  Identities identity;
+  std::unordered_map<uint64_t, int> places;
+  for (const std::string& path : data.test.paths) {
+    if (!path.empty()) places.emplace(identity(path), kInTestSet);
+  }
+  for (int i = 0; i < data.train.size(); ++i) {
+    if (!data.train.paths[i].empty()) places.emplace(identity(data.train.paths[i]), i);
+  }
+
+  ClassNumbers number(data.classes);
+  std::vector<Entry> fresh;
+  std::vector<std::string> faults;
+  for (const Entry& row : rows) {
+    const auto place = places.find(identity(row.path));
+    if (place == places.end()) {
+      fresh.push_back(row);
+    } else if (place->second == kInTestSet) {
+      faults.push_back(text("row ", row.row, " labels ", row.path, ", which is in the test set"));
+    } else if (int& label = data.train.labels[place->second];
+               label >= 0 && data.classes[label] != row.label) {
+      faults.push_back(text("row ", row.row, " labels ", row.path, " '", row.label,
+                            "', but the data has it as '", data.classes[label], "'"));
+    } else {
+      label = number(row.label);
+      data.added.push_back(place->second);
+    }
+  }
+  refuse_faults(list, faults);
+
+  const auto skipped_before = std::ssize(data.skipped);
+  const ImageSet more = read_files(fresh, cache_name(list, "added"), fit, data);
+  for (int i = 0; i < more.size(); ++i) data.added.push_back(data.train.size() + i);
+  data.train.append(more);
+  require(!data.added.empty(), list.string(),
+          " labels no readable image (its paths start from its own folder)",
+          about_skipped({data.skipped.begin() + skipped_before, data.skipped.end()}));
+  std::ranges::sort(data.added);
+
+  std::set<std::string> fresh_classes(data.classes.begin() + static_cast<ptrdiff_t>(known),
+                                      data.classes.end());
+  for (const Entry& row : rows) {
+    if (fresh_classes.erase(row.label) > 0)
+      warn(list.string(), ": row ", row.row, " brings the new class '", row.label, "'");
+  }
+}
+
+void sort_classes(Dataset& data) {
+  const std::vector<std::string> before = data.classes;
+  std::ranges::sort(data.classes);
+  ClassNumbers number(data.classes);
+  for (ImageSet* set : {&data.train, &data.test}) {
+    for (int& label : set->labels) label = label < 0 ? label : number(before[label]);
+  }
+}
+
+}  // namespace conmatch

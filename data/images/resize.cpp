@@ -1,0 +1,93 @@
+// Whoever deploys a model must repeat its resizing, so this follows Pillow's arithmetic to the bit: a
+// triangle filter that widens as the image shrinks, along the rows and then down the columns, in fixed point.
+#include <algorithm>
+#include <cmath>
+
+#include "data/images/picture.h"
+
+namespace conmatch {
+namespace {
+
+constexpr int kFractionBits = 22, kHalf = 1 << (kFractionBits - 1);
+
+// One new pixel as a mean of the old ones from `first` on.
+struct Taps {
+  int first;
+  std::vector<int> weights;
+};
+
+// `count` new pixels cover the middle `extent` of `size` old ones.
+std::vector<Taps> taps_for(int size, double extent, int count) {
+  const double margin = (size - extent) / 2;
+  const auto begin = static_cast<float>(margin), end = static_cast<float>(margin + extent);
+  const double scale = static_cast<double>(end - begin) / count, radius = std::max(scale, 1.0);
+  std::vector<Taps> all;
+  for (int i = 0; i < count; ++i) {
+    const double centre = begin + (i + 0.5) * scale;
+    const int first = std::max(static_cast<int>(std::floor(centre - radius + 0.5)), 0);
+    const int last = std::min(static_cast<int>(std::floor(centre + radius + 0.5)), size);
+    const auto weight = [&](int k) { return std::max(1 - std::abs((k - centre + 0.5) * (1 / radius)), 0.0); };
+    double total = 0;
+    for (int k = first; k < last; ++k) total += weight(k);
+    all.push_back({first, std::vector<int>(last - first)});
+    for (int k = first; k < last; ++k)
+      all.back().weights[k - first] = static_cast<int>(std::lround(weight(k) / total * (1 << kFractionBits)));
+  }
+  return all;
+}
+
+uint8_t to_byte(int sum) { return std::min(sum >> kFractionBits, 255); }
+
+template <int kChannels>
+void resize_row(const uint8_t* from, const std::vector<Taps>& across, uint8_t* to) {
+  for (const Taps& taps : across) {
+    int sums[kChannels]{};
+    const uint8_t* pixel = from + taps.first * kChannels;
+    for (const int weight : taps.weights) {
+      for (int& sum : sums) sum += *pixel++ * weight;
+    }
+    for (const int sum : sums) *to++ = to_byte(sum + kHalf);
+  }
+}
+
+Picture resized(const Picture& in, int height, int width) {
+  const double have = 1.0 * in.width / in.height, want = 1.0 * width / height;
+  const auto across = taps_for(in.width, have > want ? want * in.height : in.width, width);
+  const auto down = taps_for(in.height, have < want ? in.width / want : in.height, height);
+
+  const size_t top = down.front().first, bottom = down.back().first + down.back().weights.size();
+  const size_t row_bytes = size_t{1} * width * in.channels;
+  std::vector<uint8_t> narrow((bottom - top) * row_bytes);
+  for (size_t y = top; y < bottom; ++y) {
+    (in.channels == 1 ? resize_row<1> : resize_row<3>)(&in.pixels[y * in.width * in.channels], across,
+                                                       &narrow[(y - top) * row_bytes]);
+  }
+  Picture out(height, width, in.channels);
+  std::vector<int> sums;
+  for (int y = 0; y < height; ++y) {
+    sums.assign(row_bytes, kHalf);
+    const uint8_t* pixel = &narrow[(down[y].first - top) * row_bytes];
+    for (const int weight : down[y].weights) {
+      for (int& sum : sums) sum += *pixel++ * weight;
+    }
+    std::ranges::transform(sums, &out.pixels[y * row_bytes], to_byte);
+  }
+  return out;
+}
+
+}  // namespace
+
+Picture fit_picture(Picture picture, int height, int width, int channels) {
+  if (picture.height != height || picture.width != width) picture = resized(picture, height, width);
+  if (picture.channels == channels) return picture;
+  Picture out(height, width, channels);
+  const std::vector<uint8_t>& in = picture.pixels;
+  for (size_t i = 0; i < out.pixels.size(); ++i) {  // grey is the luma of ITU-R 601
+    out.pixels[i] = channels == 3
+                        ? in[i / 3]
+                        : (in[3 * i] * 19595 + in[3 * i + 1] * 38470 + in[3 * i + 2] * 7471 + 0x8000) >> 16;
+  }
+  return out;
+}
+
+}  // namespace conmatch

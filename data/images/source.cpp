@@ -1,0 +1,123 @@
+#include "data/images/source.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "data/benchmarks.h"
+#include "data/images/list.h"
+#include "data/images/names.h"
+#include "data/images/picture.h"
+#include "kernels/error.h"
+
+namespace conmatch {
+namespace {
+
+constexpr int kLargestKept = 96;
+
+bool stays(int height, int width) {
+  return std::min(height, width) >= kSmallestSide && std::max(height, width) <= kLargestKept;
+}
+
+// The size that the first images share, if it can stay; otherwise 0 by 0.
+std::pair<int, int> likely_size(const std::vector<Entry>& entries) {
+  constexpr int kSample = 32;
+  std::pair size(0, 0);
+  int seen = 0;
+  for (auto entry = entries.begin(); entry != entries.end() && seen < kSample; ++entry) {
+    try {
+      if (std::error_code ignored; !std::filesystem::is_regular_file(entry->path, ignored)) continue;
+      const Picture picture = read_picture(entry->path);
+      const std::pair own(picture.height, picture.width);
+      if (!stays(own.first, own.second) || (seen++ > 0 && own != size)) return {0, 0};
+      size = own;
+    } catch (const Error&) {
+      continue;  // it is reported when all are decoded
+    }
+  }
+  return size;
+}
+
+Dataset decode_files(const Path& path, const Listing& files, Fit& fit) {
+  if (fit.channels == 0) fit.channels = 3;
+  bool resized = false;
+  const auto read = [&] {
+    Dataset data;
+    data.skipped = files.skipped;
+    data.train = read_files(files.train, cache_name(path, "train"), fit, data, &resized);
+    data.test = read_files(files.test, cache_name(path, "test"), fit, data, &resized);
+    return data;
+  };
+  if (fit.height > 0) return read();
+  std::tie(fit.height, fit.width) = likely_size(files.train);
+  if (fit.height > 0) {
+    if (Dataset data = read(); !resized) return data;
+  }
+  fit.height = fit.width = fit.default_side;
+  return read();
+}
+
+}  // namespace
+
+Source::Source(const Path& name, bool extra, const std::vector<std::string>& classes)
+    : path(locate_data(name)), benchmark(read_benchmark(path, extra)) {
+  if (benchmark) return;
+  files = is_directory(path) ? list_classes(path) : Listing{read_list(path, Labels::kRead, classes), {}, {}};
+}
+
+std::vector<std::string> Source::class_names() const {
+  if (benchmark) return benchmark->classes;
+  std::vector<std::string> names;
+  ClassNumbers number(names);
+  for (const Entry& entry : files.train) number(entry.label);
+  return names;
+}
+
+void Source::keep_test_set() {
+  if (files.test.empty()) files.test = std::move(files.train);
+  std::erase_if(files.test, [](const Entry& entry) { return entry.label.empty(); });
+  files.train.clear();
+  if (!benchmark) return;
+  if (benchmark->test.size() == 0) {
+    std::vector<int> labeled = choose_labeled(*benchmark, 0, 0);
+    benchmark->test = benchmark->train.subset(labeled);
+  }
+  benchmark->train = benchmark->train.subset({});
+  benchmark->folds.clear();
+}
+
+void Source::yield_to(const Source& test) {
+  if (benchmark) benchmark->test = benchmark->test.subset({});
+  files.test.clear();
+  Identities identity;
+  std::unordered_set<uint64_t> taken;
+  for (const Entry& entry : test.files.test) taken.insert(identity(entry.path));
+  std::erase_if(files.train, [&](const Entry& entry) { return taken.contains(identity(entry.path)); });
+  std::erase_if(files.skipped, [&](const Skipped& file) {
+    std::error_code ignored;
+    return equivalent(file.path, test.path, ignored);
+  });
+}
+
+Dataset Source::decode(Fit& fit) && {
+  if (!benchmark) return decode_files(path, files, fit);
+  Dataset data = std::move(*benchmark);
+  if (fit.channels == 0) fit.channels = data.train.channels;
+  if (fit.height == 0) {
+    const bool kept = stays(data.train.height, data.train.width);
+    fit.height = kept ? data.train.height : fit.default_side,
+    fit.width = kept ? data.train.width : fit.default_side;
+  }
+  data.train = refit(std::move(data.train), cache_name(path, "train"), fit);
+  data.test = refit(std::move(data.test), cache_name(path, "test"), fit);
+  return data;
+}
+
+Listing list_images(const Path& source) {
+  if (is_directory(source)) return list_folder(source);
+  const std::string ending = folded(source.extension().string());
+  if (ending == ".csv" || ending == ".tsv" || ending == ".txt")
+    return {read_list(source, Labels::kIgnored), {}, {}};
+  return {{{source.string()}}, {}, {}};
+}
+
+}  // namespace conmatch

@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+
+#include "data/images/picture.h"
+#include "kernels/error.h"
+
+// Its other readers take any bytes for an image (TGA), or overrun their buffers (PNM).
+#define STBI_ONLY_JPEG
+#define STBI_ONLY_PNG
+#define STBI_ONLY_BMP
+#define STBI_ONLY_GIF
+#define STBI_NO_LINEAR
+#define STBI_NO_STDIO
+// What a damaged file leaves undecoded must be the same each time.
+#define STBI_MALLOC(bytes) calloc(1, bytes)
+#define STBI_REALLOC realloc
+#define STBI_FREE free
+#define STBI_ASSERT(condition)
+#define STB_IMAGE_STATIC
+#define STB_IMAGE_WRITE_STATIC
+#ifndef __clang_analyzer__
+#define STB_IMAGE_IMPLEMENTATION
+#define STB_IMAGE_WRITE_IMPLEMENTATION
+#endif
+#include <stb_image.h>
+#include <stb_image_write.h>
+
+namespace conmatch {
+namespace {
+
+// stb reads zeros past the end, and for a BMP or a GIF then reports success. So we watch its reading.
+struct Reader {
+  std::string_view rest;
+  bool overran = false;
+
+  static int read(void* self, char* to, int size) {
+    const auto count = static_cast<int>(static_cast<Reader*>(self)->rest.copy(to, size));
+    static_cast<Reader*>(self)->overran |= count == 0 && size > 0;
+    skip(self, count);
+    return count;
+  }
+  static void skip(void* self, int count) {
+    std::string_view& rest = static_cast<Reader*>(self)->rest;
+    rest.remove_prefix(std::min<size_t>(count, rest.size()));
+  }
+  static int at_end(void* self) { return static_cast<Reader*>(self)->rest.empty() ? 1 : 0; }
+};
+
+}  // namespace
+
+Picture decode_with_stb(std::string_view bytes) {
+  static std::once_flag once;
+  std::call_once(once, [] { stbi_convert_iphone_png_to_rgb(1), stbi_set_unpremultiply_on_load(1); });
+  const auto* memory = reinterpret_cast<const stbi_uc*>(bytes.data());
+  const auto size = static_cast<int>(bytes.size());
+  int width = 0, height = 0, channels = 0;
+  if (stbi_info_from_memory(memory, size, &width, &height, &channels) != 0)
+    Picture::require_within_limits(std::abs(int64_t{height}), width);  // negative in a top-down BMP
+
+  Reader reader{bytes};
+  const stbi_io_callbacks calls{Reader::read, Reader::skip, Reader::at_end};
+  const bool deep = stbi_is_16_bit_from_memory(memory, size) != 0;
+  const std::unique_ptr<void, void (*)(void*)> samples(
+      deep ? static_cast<void*>(stbi_load_16_from_callbacks(&calls, &reader, &width, &height, &channels, 0))
+           : stbi_load_from_callbacks(&calls, &reader, &width, &height, &channels, 0),
+      stbi_image_free);
+  require(!reader.overran, "it is truncated");
+  if (!samples) {
+    const std::string_view reason = stbi_failure_reason();
+    if (reason == "outofmem") throw std::bad_alloc();
+    require(reason != "too large", "it has more pixels than the limits allow");
+    fail("it is damaged, or a kind that is not supported (", reason, ")");
+  }
+  Picture picture(height, width, channels);
+  if (deep) {
+    picture.take_16_bit({static_cast<const uint16_t*>(samples.get()), picture.pixels.size()});
+  } else {
+    std::copy_n(static_cast<const uint8_t*>(samples.get()), picture.pixels.size(), picture.pixels.begin());
+  }
+  return picture;
+}
+
+std::string encode_png(const Picture& picture) {
+  std::string bytes;
+  const auto append = [](void* to, void* part, int size) {
+    static_cast<std::string*>(to)->append(static_cast<const char*>(part), size);
+  };
+  if (stbi_write_png_to_func(append, &bytes, picture.width, picture.height, picture.channels,
+                             picture.pixels.data(), 0) == 0)
+    throw std::bad_alloc();
+  return bytes;
+}
+
+}  // namespace conmatch

@@ -1,0 +1,43 @@
+#include "data/libraries/webp.h"
+
+#include "data/libraries/absent.h"
+#include "kernels/error.h"
+
+#ifdef CONMATCH_WEBP
+#include <webp/decode.h>
+#endif
+
+namespace conmatch {
+
+#ifdef CONMATCH_WEBP
+
+const bool kHasWebp = true;
+
+Picture decode_webp(std::string_view bytes) {
+  const auto check = [](VP8StatusCode status) {
+    if (status == VP8_STATUS_OUT_OF_MEMORY) throw std::bad_alloc();
+    require(status != VP8_STATUS_NOT_ENOUGH_DATA, "it is truncated");
+    require(status == VP8_STATUS_OK, "it is damaged");
+  };
+  const auto* memory = reinterpret_cast<const uint8_t*>(bytes.data());
+  WebPDecoderConfig config;
+  require(WebPInitDecoderConfig(&config) != 0, "libwebp is not the version that this program was built for");
+  check(WebPGetFeatures(memory, bytes.size(), &config.input));
+  require(config.input.has_animation == 0, "it is an animated WebP, which is not supported");
+  Picture picture(config.input.height, config.input.width, config.input.has_alpha != 0 ? 4 : 3);
+  config.output.colorspace = picture.channels == 4 ? MODE_RGBA : MODE_RGB;
+  config.output.is_external_memory = 1;
+  config.output.u.RGBA = {picture.pixels.data(), picture.width * picture.channels, picture.pixels.size()};
+  check(WebPDecode(memory, bytes.size(), &config));
+  return picture;
+}
+
+#else
+
+const bool kHasWebp = false;
+
+Picture decode_webp(std::string_view) { fail_without("WEBP", "reading WebP"); }
+
+#endif
+
+}  // namespace conmatch

@@ -40,11 +40,9 @@ bool overlap(const Path& a, const Path& b) {
 }
 
 // A benchmark's images have no paths, so where it overlaps the data, they are told apart by their pixels.
-ImageSet not_yet_in(const Dataset& data, const ImageSet& more) {
+ImageSet not_among(const ImageSet& known, const ImageSet& more) {
   std::unordered_set<uint64_t> have;
-  for (const ImageSet* set : {&data.train, &data.test}) {
-    for (int i = 0; i < set->size(); ++i) have.insert(hash_of(pixels_of(*set, i)));
-  }
+  for (int i = 0; i < known.size(); ++i) have.insert(hash_of(pixels_of(known, i)));
   std::vector<int> fresh;
   for (int i = 0; i < more.size(); ++i) {
     if (!have.contains(hash_of(pixels_of(more, i)))) fresh.push_back(i);
@@ -52,11 +50,14 @@ ImageSet not_yet_in(const Dataset& data, const ImageSet& more) {
   return more.subset(fresh);
 }
 
-ImageSet read_unlabeled(Dataset& data, const Path& data_path, const Path& source, const Fit& fit) {
+ImageSet read_unlabeled(Dataset& data, const DataRequest& request, const Fit& fit) {
+  const Path source = locate_data(request.unlabeled);
   if (auto images = read_benchmark_images(source)) {
     ImageSet more = refit(std::move(*images), cache_name(source, "all"), fit);
     std::ranges::fill(more.labels, -1);
-    return overlap(data_path, source) ? not_yet_in(data, more) : more;
+    if (!overlap(locate_data(request.data), source)) return more;
+    // A publisher's test images come only when the user names their file, and then are wanted.
+    return not_among(data.train, request.holdout > 0 ? not_among(data.test, more) : more);
   }
   Listing files = list_images(source);
   Identities identity;
@@ -136,8 +137,7 @@ Dataset load_data(const DataRequest& request) {
   if (request.holdout > 0 && !data.classes.empty()) hold_out(data, request.holdout);
 
   const int own = data.train.size();
-  if (!request.unlabeled.empty())
-    data.train.append(read_unlabeled(data, path, locate_data(request.unlabeled), fit));
+  if (!request.unlabeled.empty()) data.train.append(read_unlabeled(data, request, fit));
   if (request.unlabeled_count > 0) keep_first_unlabeled(data, request, data.train.size() - own);
   if (!request.add_labels.empty()) add_labels(data, request.add_labels, fit);
   check_classes(data, path, known);

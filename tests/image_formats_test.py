@@ -17,7 +17,13 @@ def fitted(image, side=SIDE):
     """The rule of docs/images.md."""
     image = ImageOps.exif_transpose(image).convert("RGBA")
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
-    return np.asarray(ImageOps.fit(image, (side, side), Image.BILINEAR)).astype(int)
+    (width, height), kept = image.size, min(image.size)
+    left, top = (width - kept) / 2, (height - kept) / 2
+    narrow = image.resize((side, height), Image.BILINEAR, (left, 0, left + kept, height))
+    pixels = np.asarray(narrow.resize((side, side), Image.BILINEAR, (0, top, side, top + kept))).astype(int)
+    # Left to itself, Pillow 13 sometimes takes the columns first.
+    np.testing.assert_allclose(pixels, np.asarray(ImageOps.fit(image, (side, side), Image.BILINEAR)), atol=1, rtol=0)
+    return pixels
 
 
 def encoded(image, kind, **options):
@@ -124,7 +130,7 @@ class FormatsTest(PhotosTest):
         picture(7, (90, 70)).save(self.path("more/colour.png"))
         ours = self.sheet("digits", "--unlabeled", "more")[:, 0, :, :, 0]
         theirs = [fitted(Image.fromarray(image))[:, :, 0] for image in grey]
-        theirs.append(ImageOps.fit(picture(7, (90, 70)), (SIDE, SIDE), Image.BILINEAR).convert("L"))
+        theirs.append(Image.fromarray(fitted(picture(7, (90, 70))).astype(np.uint8)).convert("L"))
         np.testing.assert_array_equal(ours, np.array(theirs))
         found = self.inspect("digits", "--unlabeled", "more")
         self.assertEqual((found["size"], found["channels"], len(found["duplicates"])), ([28, 20], 1, 2))

@@ -19,10 +19,11 @@ class LayoutsTest(PhotosTest):
         (self.folder / "data/none").mkdir()
         self.path("data/bus/up").symlink_to("..")
         self.path("data/bus/far").symlink_to("../..")
-        self.path("data/bus/self").symlink_to("self")
+        self.path("data/bus/a/b/self").symlink_to("self")
         self.assertEqual(self.counts("data"), (["Zebra", "bus", "train"], [3, 1, 2], [0, 0, 0], 4))
         self.assertEqual(
-            sorted(self.skipped("data")), ["data/000.png", "data/bus/far", "data/bus/self", "data/bus/up", "data/none"]
+            sorted(self.skipped("data")),
+            ["data/000.png", "data/bus/a/b/self", "data/bus/far", "data/bus/up", "data/none"],
         )
         self.assertIn("6 labeled, 4 unlabeled and 0 test", self.run_program("conmatch", "data", "inspect", "data")[0])
         self.refused("expected a folder of images for each class", "data/train")
@@ -52,6 +53,13 @@ class LayoutsTest(PhotosTest):
     def test_a_benchmark_adds_no_image_to_itself(self):
         self.textures("data", 20, 8, 12)
         self.assertEqual(self.inspect("data", "--unlabeled", "data")["unlabeled"], 0)
+
+    def test_a_benchmark_takes_labeled_files(self):
+        images = np.zeros((4, 8, 8), np.uint8)
+        self.write_idx("data", images, images)
+        self.photos("new", 2)
+        self.path("a.csv").write_text("path,label\nnew/000.png,1\nnew/001.png,+\n")
+        self.assertEqual(self.counts("data", "--add-labels", "a.csv"), (["0", "1", "+"], [2, 3, 1], [2, 2, 0], 0))
 
     def test_the_default_size(self):
         self.photos("data/a", 40, (30, 96))
@@ -156,7 +164,7 @@ class JobTest(PhotosTest):
         """As a spreadsheet shows them."""
         rows = list(csv.DictReader(io.StringIO(contents, newline="")))
         self.assertFalse([cell for row in rows for cell in row.values() if cell.startswith(("=", "+", "@"))])
-        return [(row["path"].removeprefix("'"), row["label"].removeprefix("'")) for row in rows]
+        return [(row["path"].removeprefix("'"), row.get("class", row["label"]).removeprefix("'")) for row in rows]
 
     def train(self, run, *more):
         data = ("--data", "photos", "--unlabeled", "=more", "--holdout", 0.25, "--size", 12)

@@ -31,8 +31,7 @@ Picture read_picture(const Path& path);
 // Differs between builds that decode differently.
 std::string decoder_version();
 
-// Scaled until it covers that size and cropped to the centre: Pillow's ImageOps.fit with BILINEAR, to the
-// bit. Then converted to 1 or 3 channels.
+// Scaled until it covers that size and cropped to the centre, then converted to 1 or 3 channels.
 Picture fit_picture(Picture picture, int height, int width, int channels);
 
 // JPEG, PNG, BMP or GIF, as stored.

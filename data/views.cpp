@@ -33,7 +33,7 @@ Tensor Augmenter::draw_edits(const Tensor& images, Strength strength, RandomKey 
   const Shape& shape = images.shape();
   Tensor edits = images.empty({shape[0], sizeof(EditList)}, DType::kU8);
   for_each(images.backend(), shape[0],
-           DrawEdits{randomness(key, step), strength, flip, shift, shape[1], shape[2],
+           DrawEdits{randomness(key, step), strength, flip, shift, ops, shape[1], shape[2],
                      static_cast<EditList*>(edits.memory())});
   return edits;
 }

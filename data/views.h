@@ -28,6 +28,8 @@ struct Augmenter {
   bool flip;
   int shift = kWeakPad;
   std::shared_ptr<Whitening> whitening{};
+  int ops = kMostOps;   // of RandAugment in a strong view
+  int labeled_ops = 0;  // if any, the weak views of labeled images are strong ones with so many
 
   // Each image's edits -> uint8 [rows, sizeof(EditList)]
   Tensor draw_edits(const Tensor& images, Strength strength, RandomKey key, const Tensor& step) const;

@@ -55,7 +55,11 @@ Tensor Step::images(const Views& views, std::optional<DType> type) const {
       continue;
     }
     if (view.prepare != nullptr) source = view.prepare(source, augmenter.flip, own, counter);
-    augmenter.apply(source, augmenter.draw_edits(source, view.strength, own, counter), part);
+    const bool hardened = view.labeled && view.strength == Strength::kWeak && augmenter.labeled_ops > 0;
+    Augmenter editor = augmenter;
+    if (hardened) editor.ops = augmenter.labeled_ops;
+    editor.apply(source,
+                 editor.draw_edits(source, hardened ? Strength::kStrong : view.strength, own, counter), part);
   }
   return all;
 }

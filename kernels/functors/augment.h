@@ -30,6 +30,8 @@ struct DrawImages {
 // One image's edits, in order: three of RandAugment, Cutout, the weak view.
 using EditList = std::array<ImageEdit, 5>;
 
+constexpr int kMostOps = 3;
+
 enum class Strength { kClean, kWeak, kStrong };
 
 // TorchSSL's policy.
@@ -38,6 +40,7 @@ struct DrawEdits {
   Strength strength;
   bool flip;
   int shift;  // at most kWeakPad
+  int ops;    // of RandAugment, at most kMostOps
   int height, width;
   EditList* lists;
 
@@ -63,7 +66,7 @@ struct DrawEdits {
     const auto offset = [&] { return static_cast<float>(kWeakPad - shift) + below(2 * shift + 1); };
     edits[4] = {ImageOp::kWeak, below(flip ? 2 : 1), offset(), offset()};
     if (strength == Strength::kWeak) return;
-    for (int i = 0; i < 3; ++i) {
+    for (int i = 0; i < ops; ++i) {
       const auto op = static_cast<ImageOp>(random.below(kRandAugmentOps));
       edits[i] = {op, magnitude(op, random), 0, 0};
     }

@@ -72,7 +72,7 @@ class CliTest(ProgramTest):
         self.refused("unknown method 'fixmach'", "--method", "fixmach", status=2)
         self.refused("mixmatch cannot be a base", "--base", "mixmatch", status=2)
         self.refused("the choices are remixmatch, uda, fixmatch", "--base", "vat", status=2)
-        self.refused("all are: batch, bn_momentum", "--method", "pi", "--base", "fixmatch", status=2)
+        self.refused("all are: add_labels, balance, batch", "--method", "pi", "--base", "fixmatch", status=2)
         self.refused("the choices are epochs", "--method", "temporal-ensembling", "--set", "sampling=random", status=2)
         self.refused("the nearest recipe is 'cifar10-40'", "--recipe", "cifar10_40", status=2)
         self.refused("--unlabeled must say", "--recipe", "svhn-40", status=2)
@@ -148,6 +148,37 @@ class CliTest(ProgramTest):
         self.run_program("conmatch", "train", "--recipe", "run/config.toml", "--out", "again")
         self.assert_same_results("run", "again")
         self.refused("has 60 images", "--unlabeled", "more", "--set", "unlabeled_count=61")
+
+    def test_a_time_budget_records_its_steps(self):
+        command = ("conmatch", "train", "--data", "data", "--labels", 8, "--device", "cpu", "--out", "timed")
+        err = self.run_program(*command, "--time", "2s")[1]
+        config = tomllib.loads((self.folder / "timed/config.toml").read_text())
+        self.assertIn(f"{config['steps']} steps fit in 2s", err)
+        self.assertEqual((self.metrics("timed")[-1]["step"], config["defaults"]), (config["steps"], "quick"))
+        self.assertIn("finished", self.run_program(*command, "--time", "2s")[1])
+        self.assertIn("time was 2s and is now 30m", self.run_program(*command, status=1)[1])
+        self.run_program("conmatch", "train", "--recipe", "timed/config.toml", "--out", "again")
+        self.assert_same_results("timed", "again")
+        self.assertIn("such as 90s", self.run_program(*command[:-1], "new", "--time", "30", status=2)[1])
+        self.refused("cannot go with --steps", "--time", "1m", status=2)
+
+    def test_a_run_that_would_take_days_says_so(self):
+        process = self.start("conmatch", "train", *SMALL, "--steps", 1 << 30, "--log-every", 500, "--out", "run")
+        lines = zip(range(100), process.stderr, strict=False)
+        self.assertTrue(any("at this pace the run takes about" in line for _, line in lines))
+        process.kill()
+        process.communicate()
+
+    def test_a_run_of_the_first_release_continues_unless_a_newer_setting_is_changed(self):
+        self.train("whole")
+        shutil.copytree(self.folder / "whole", self.folder / "old")
+        config = self.folder / "old/config.toml"
+        newer = ("time", "defaults", "shift", "labeled_ops", "init", "train_", "test_")
+        config.write_text("".join(line for line in config.open() if not line.startswith(newer)))
+        (self.folder / "old/checkpoint.previous.safetensors").replace(self.folder / "old/checkpoint.safetensors")
+        self.assertIn("shift was not set and is now 1", self.train("old", "--set", "shift=1", status=1)[1])
+        self.assertIn("continuing from step 30", self.train("old")[1])
+        self.assert_same_results("old", "whole")
 
     def test_list_and_help(self):
         names = [line.split()[0] for line in self.run_program("conmatch", "list", "methods")[0].splitlines()]

@@ -80,7 +80,13 @@ class MpiTest(RanksTest):
         self.assertIn("8 labeled rows of a batch do not divide among 3 ranks", self.finish(self.mpi(3, "run"), 2))
         second = (":", "-n", 1, BIN / "conmatch", *RUN, "--device", "cpu", "--out", "run", "--lr", 0.1)
         self.assertIn("lr was 0.03 on rank 0, but 0.1 here", self.finish(self.mpi(1, "run", *second), 1))
-        self.assertFalse((self.folder / "run").exists())
+        self.assertFalse((self.folder / "run/config.toml").exists())
+
+    def test_a_time_budget_and_streaming_hold_for_all_ranks(self):
+        self.finish(self.mpi(2, "timed", "--time", "2s", "--set", "stream=true"))
+        again = ("train", "--recipe", "timed/config.toml", "--set", "stream=false", "--out", "again")
+        self.finish(self.start("conmatch", *again, launcher=(*MPIRUN, "-n", 2)))
+        self.assert_same_results("timed", "again")
 
     def test_a_rank_that_hangs(self):
         process = self.mpi(2, "run", "--steps", 100000, "--log-every", 10, "--timeout", 5)

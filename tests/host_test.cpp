@@ -2,8 +2,10 @@
 #include <numeric>
 
 #include "data/load.h"
+#include "ssl/budget.h"
 #include "ssl/checkpoint.h"
 #include "ssl/method.h"
+#include "ssl/suggest.h"
 #include "tests/support/support.h"
 #include "tests/support/textures.h"
 #include "tools/bench/op_table.h"
@@ -12,6 +14,24 @@ namespace conmatch {
 namespace {
 
 TEST_SUITE("host") {
+  TEST_CASE("durations") {
+    for (const char* words : {"5400s", "90m", "90 min", "1.5h", "1h30m", "1H 30M", "0.0625d"})
+      CHECK(seconds_in(words) == 5400);
+    for (const char* words : {"", "30", "0m", "-1m", "m", "1m1h", "1e9s"})
+      CHECK_FAILS(seconds_in(words), "such as");
+  }
+
+  TEST_CASE("suggestions are uncertain, come from different clusters, and hold no image twice") {
+    // Images 0 and 1 are the same; 0 to 2 lie together, 3 and 4 far from them; 5 is far from all, and
+    // certain.
+    const ImageSet images(1, 1, 1, {7, 7, 8, 9, 10, 11}, std::vector(6, -1));
+    Predictions p;
+    p.probability = {0.3F, 0.3F, 0.31F, 0.5F, 0.6F, 1};
+    p.features = {0, 0, 0.1F, 10, 10.1F, 20};
+    CHECK(suggest(images, p, 2) == std::vector{0, 3});
+    CHECK(suggest(images, p, 9) == std::vector{0, 3, 2, 4, 5});
+  }
+
   TEST_CASE("Philox gives Random123's known answers") {
     CHECK(philox({0, 0, 0, 0}, 0, 0) == PhiloxBlock{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
     CHECK(philox({0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}, 0xa4093822, 0x299f31d0) ==

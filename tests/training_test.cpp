@@ -119,6 +119,30 @@ TEST_SUITE("training") {
     CHECK(dash.learner.state()["dash/rho_hat"].read()[0] == doctest::Approx(std::log(4)).epsilon(0.5));
   }
 
+  TEST_CASE("streamed images give the run that resident ones do") {
+    Device device(open_tested());
+    for (Table settings : {Table{}, {{"method", "selfmatch"}, {"sampling", "epochs"}, {"steps", "4"}}}) {
+      Run resident(device, settings, DType::kF32);
+      settings["stream"] = "true";
+      Run streamed(device, settings, DType::kF32);
+      CHECK((streamed.learner.streams() && !resident.learner.streams()));
+      resident.train(), streamed.train();
+      CHECK(streamed.state() == resident.state());
+    }
+  }
+
+  TEST_CASE("balanced batches draw a rare class as often as a common one") {
+    Device device(open_tested());
+    Dataset data = make_texture_dataset(20, 1, 8);
+    for (int i = 0; i < 20; ++i) data.train.labels[i] = i < 2 ? 1 : 0;
+    for (const auto& [balance, rare] : {std::pair("false", 18), {"true", 90}}) {
+      Settings settings(Table{{"balance", balance}, {"sampling", "epochs"}});
+      const Batch batch = Batches::of(device, data, {}, settings)
+                              .labeled.draw(180, Tensor::lasting(device, {1}, DType::kI32));
+      CHECK(std::ranges::count(batch.labels.read<int>(), 1) == rare);
+    }
+  }
+
   TEST_CASE("whatever a network says of one image, five of twenty labels are among its top five") {
     Device device(open_tested());
     Dataset data = make_texture_dataset(20, 1, 8);

@@ -46,10 +46,8 @@ set_source_files_properties(kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
   PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-ffp-contract=fast")
 
 # Files that run functors, for both back ends; and the CUDA back end. The emulator builds both lists again.
-set(CONMATCH_OP_SOURCES
-  kernels/plain.cpp data/jitter.cpp data/pool.cpp data/views.cpp data/whitening.cpp
-  engine/ops/elementwise.cpp engine/ops/indexing.cpp engine/ops/maps.cpp engine/ops/network.cpp
-  engine/ops/collectives.cpp engine/ops/random.cpp engine/ops/rows.cpp engine/ops/update.cpp)
+file(GLOB CONMATCH_OP_SOURCES RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS engine/ops/*.cpp)
+list(APPEND CONMATCH_OP_SOURCES kernels/plain.cpp data/jitter.cpp data/pool.cpp data/views.cpp data/whitening.cpp)
 set(CONMATCH_CUDA_SOURCES
   kernels/cuda/card.cu kernels/cuda/cublas.cu kernels/cuda/general/conv.cu kernels/cuda/mma/conv.cu
   kernels/cuda/mma/weights.cu kernels/cuda/nccl.cu kernels/cuda/stream.cu kernels/cuda/trial.cu)

@@ -4,38 +4,40 @@
 
 namespace conmatch {
 
-MethodFactory make_conmatch_p, make_conmatch_np, make_supervised, make_pseudo_label, make_gamma, make_pi,
-    make_temporal_ensembling, make_mean_teacher, make_vat, make_mean_teacher_vat, make_ict, make_mixmatch,
-    make_remixmatch;
-BaseFactory make_remixmatch_base, make_uda, make_fixmatch, make_flexmatch, make_dash, make_comatch,
-    make_selfmatch, make_less, make_freematch, make_softmatch;
+// These declare a factory where they name it, so that a method takes one line here.
+// clang-format off
+#define METHOD(make) [](Setup& setup) { MethodFactory make; return make(setup); }
+#define BASE(make) [](Setup& setup) { BaseFactory make; return make(setup); }
+// clang-format on
 
 std::span<const MethodEntry> methods() {
   static constexpr MethodEntry kMethods[] = {
       {"conmatch-p", "ConMatch: two strong views teach each other, with a learned confidence",
-       make_conmatch_p},
-      {"conmatch-np", "ConMatch with confidence from similarity to the weak view", make_conmatch_np},
-      {"supervised", "The labeled images alone: the baseline", make_supervised},
-      {"pseudo-label", "Confident guesses are labels", make_pseudo_label, nullptr, 1},
-      {"gamma", "The clean image teaches a noisy one", make_gamma, nullptr, 1},
-      {"pi", "Two noisy passes should agree", make_pi, nullptr, 1},
-      {"temporal-ensembling", "Earlier epochs teach this one", make_temporal_ensembling, nullptr, 1, true},
-      {"mean-teacher", "The averaged weights teach the live ones", make_mean_teacher, nullptr, 1},
-      {"vat", "The worst small change should not matter", make_vat, nullptr, 1},
-      {"mean-teacher-vat", "Mean Teacher that also resists that change", make_mean_teacher_vat, nullptr, 1},
-      {"ict", "Mixed images should give the teacher's mixed guesses", make_ict, nullptr, 1},
-      {"mixmatch", "MixUp of labels and sharpened guesses", make_mixmatch, nullptr, 1},
-      {"remixmatch", "MixMatch with aligned guesses and strong views", make_remixmatch, make_remixmatch_base,
-       1},
-      {"uda", "Sharpened guesses on a weak view teach a strong one", nullptr, make_uda},
-      {"fixmatch", "Confident guesses on a weak view label a strong one", nullptr, make_fixmatch},
-      {"flexmatch", "FixMatch with a threshold for each class", nullptr, make_flexmatch},
-      {"dash", "FixMatch with a falling threshold on the loss", nullptr, make_dash},
-      {"comatch", "FixMatch with a contrastive graph of embeddings", nullptr, make_comatch},
-      {"selfmatch", "SimCLR, then FixMatch", nullptr, make_selfmatch},
-      {"less", "FixMatch whose unsure images learn from clusters", nullptr, make_less},
-      {"freematch", "FixMatch with thresholds that follow the model", nullptr, make_freematch},
-      {"softmatch", "FixMatch with a Gaussian weight for a threshold", nullptr, make_softmatch},
+       METHOD(make_conmatch_p)},
+      {"conmatch-np", "ConMatch with confidence from similarity to the weak view", METHOD(make_conmatch_np)},
+      {"supervised", "The labeled images alone: the baseline", METHOD(make_supervised)},
+      {"pseudo-label", "Confident guesses are labels", METHOD(make_pseudo_label), nullptr, 1},
+      {"gamma", "The clean image teaches a noisy one", METHOD(make_gamma), nullptr, 1},
+      {"pi", "Two noisy passes should agree", METHOD(make_pi), nullptr, 1},
+      {"temporal-ensembling", "Earlier epochs teach this one", METHOD(make_temporal_ensembling), nullptr, 1,
+       true},
+      {"mean-teacher", "The averaged weights teach the live ones", METHOD(make_mean_teacher), nullptr, 1},
+      {"vat", "The worst small change should not matter", METHOD(make_vat), nullptr, 1},
+      {"mean-teacher-vat", "Mean Teacher that also resists that change", METHOD(make_mean_teacher_vat),
+       nullptr, 1},
+      {"ict", "Mixed images should give the teacher's mixed guesses", METHOD(make_ict), nullptr, 1},
+      {"mixmatch", "MixUp of labels and sharpened guesses", METHOD(make_mixmatch), nullptr, 1},
+      {"remixmatch", "MixMatch with aligned guesses and strong views", METHOD(make_remixmatch),
+       BASE(make_remixmatch_base), 1},
+      {"uda", "Sharpened guesses on a weak view teach a strong one", nullptr, BASE(make_uda)},
+      {"fixmatch", "Confident guesses on a weak view label a strong one", nullptr, BASE(make_fixmatch)},
+      {"flexmatch", "FixMatch with a threshold for each class", nullptr, BASE(make_flexmatch)},
+      {"dash", "FixMatch with a falling threshold on the loss", nullptr, BASE(make_dash)},
+      {"comatch", "FixMatch with a contrastive graph of embeddings", nullptr, BASE(make_comatch)},
+      {"selfmatch", "SimCLR, then FixMatch", nullptr, BASE(make_selfmatch)},
+      {"less", "FixMatch whose unsure images learn from clusters", nullptr, BASE(make_less)},
+      {"freematch", "FixMatch with thresholds that follow the model", nullptr, BASE(make_freematch)},
+      {"softmatch", "FixMatch with a Gaussian weight for a threshold", nullptr, BASE(make_softmatch)},
   };
   return kMethods;
 }

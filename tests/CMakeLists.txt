@@ -92,6 +92,8 @@ if(CONMATCH_NCCL_INCLUDE)
   endforeach()
 endif()
 
+include(tour.cmake)
+
 # cuobjdump is not part of every toolkit. tools/test then installs NVIDIA's wheel of it.
 file(GLOB wheel_programs ${PROJECT_BINARY_DIR}/venv/lib/*/site-packages/nvidia/*/bin)
 find_program(CONMATCH_CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR} ${wheel_programs})

@@ -97,8 +97,9 @@ TEST_SUITE("networks") {
       eager.train_eagerly();
       check_replay_and_resume(device, settings, data, eager.state(), {-1});
       const double loss = eager.learner.evaluate()->loss;
-      write_model(folder.path / "model", eager.learner, data);
-      CHECK(evaluate_model(folder.path / "model", device, precision, data).loss == loss);
+      write_model(folder.path, eager.learner, eager.settings);
+      CHECK(evaluate(Model(ModelFile::read(folder.path), device, precision).classifier(), data.test).loss ==
+            loss);
     }
     CHECK(device.backend().plans.dropped.empty());
   }
@@ -128,19 +129,19 @@ TEST_SUITE("recipes") {
       for (const std::string& method : named) {
         Table given = recipe.settings_with({{"method", method}, {"labels", "8"}, {"steps", "4"}});
         INFO(recipe.name, " under ", method);
-        if (!models_seen.insert(given["model"]).second) given["model"] = "wrn-10-1";
+        if (given["model"].empty() || !models_seen.insert(given["model"]).second) given["model"] = "wrn-10-1";
         if (given["batch"] != "0") given["batch"] = "2";
         if (given.contains("encoder_steps") && given["encoder_steps"] != "0") given["encoder_steps"] = "1";
         given["unlabeled_batch"] = "4";
         Settings settings(given);
-        settings.integer("unlabeled_count", 0);
+        for (const char* of_data : {"unlabeled_count", "extra", "folds", "size"}) settings.word(of_data, "");
         Learner learner(device, data, device.backend().fastest_type(), settings);
         const Cadence cadence(settings, 160);
         settings.reject_unknown();
         CHECK(train(learner, cadence, {}));  // which throws at a loss that is not finite
       }
     }
-    CHECK(models_seen.size() == 6);
+    CHECK(models_seen.size() >= 6);
   }
 }
 

@@ -77,8 +77,10 @@ class Card : public Stream {
 
   std::vector<Kernel<Matmul>> products() {
     const auto is_large = [](const Matmul& p) { return int64_t{p.m} * p.n * p.k >= 1 << 22; };
-    return {{"cublas", kOrderOfSums, [=, this](const Matmul& p) { return is_large(p) && cublas(); },
-             [this](const Matmul& p) { cublas()->run(p); }}};
+    return {
+        {"cublas", kOrderOfSums, [=, this](const Matmul& p) { return is_large(p) && cublas(); },
+         [this](const Matmul& p) { cublas()->run(p); }},
+    };
   }
 
   template <class Conv>

@@ -68,6 +68,7 @@ struct Run final : Observer {
 };
 
 // Every registered method, ConMatch-P on every base, and the forms that settings switch on.
+// CONMATCH_TEST_METHOD narrows them to one name.
 inline std::vector<Table> all_methods() {
   std::vector<Table> all;
   for (const MethodEntry& entry : methods()) {
@@ -87,6 +88,9 @@ inline std::vector<Table> all_methods() {
                  {"cost", "kl"},
                  {"optimizer", "adam"}});
   all.push_back({{"method", "less"}, {"votes", "2"}, {"unlabeled_set", "remainder"}});
+  if (const char* only = std::getenv("CONMATCH_TEST_METHOD"))
+    std::erase_if(
+        all, [&](const Table& one) { return one.at(one.contains("method") ? "method" : "base") != only; });
   return all;
 }
 

@@ -169,7 +169,8 @@ class JobTest(PhotosTest):
     def train(self, run, *more):
         data = ("--data", "photos", "--unlabeled", "=more", "--holdout", 0.25, "--size", 12)
         _, err = self.run_program("conmatch", "train", *data, *TINY, "--steps", 60, "--out", run, *more)
-        return dict(self.rows(self.path(f"{run}/split.csv").read_text())), err
+        split = self.rows(self.path(f"{run}/split.csv").read_text())
+        return {path.removeprefix(f"{self.folder.resolve()}/"): label for path, label in split}, err
 
     def test_train_predict_suggest_correct_and_train_again(self):
         red, blue = self.TINTS

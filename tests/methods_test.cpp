@@ -122,7 +122,7 @@ TEST_SUITE("recipes") {
       std::set<std::string> named{recipe.method()};
       for (const auto& [key, value] : recipe.entries) {
         const size_t dot = key.find('.');
-        if (dot != key.npos)
+        if (dot != key.npos && !key.starts_with("paper."))
           named.insert(key.starts_with("error.") ? key.substr(dot + 1) : key.substr(0, dot));
       }
       for (const std::string& method : named) {
@@ -134,6 +134,7 @@ TEST_SUITE("recipes") {
         given["unlabeled_batch"] = "4";
         Settings settings(given);
         settings.integer("unlabeled_count", 0);
+        settings.flag("extra", true);
         Learner learner(device, data, device.backend().fastest_type(), settings);
         const Cadence cadence(settings, 160);
         settings.reject_unknown();

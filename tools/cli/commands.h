@@ -12,6 +12,12 @@ struct TrainRequest {
   int gpus = 0, timeout = kDefaultTimeout;
 };
 
+// Its settings may be lists, and `out` holds the runs.
+struct SweepRequest {
+  TrainRequest train;
+  int jobs = 1;
+};
+
 // A trained model, and where to run it.
 struct ModelRequest {
   Path path;
@@ -34,6 +40,7 @@ struct PredictRequest {
 };
 
 int train_command(TrainRequest request);
+int sweep_command(const SweepRequest& request);
 int eval_command(const EvalRequest& request);
 int predict_command(const PredictRequest& request);
 int suggest_command(const PredictRequest& request);

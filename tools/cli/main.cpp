@@ -52,6 +52,25 @@ void add_train(Program& program) {
       ->type_name("SECONDS");
 }
 
+void add_sweep(Program& program) {
+  auto [command, request] =
+      program.add("sweep", "Train with every combination of listed settings, and tabulate", sweep_command);
+  command.add_option("--out", request.train.out, "The folder for the runs and their table")
+      ->required()
+      ->type_name("DIR");
+  add_training_flags(command, request.train);
+  command.add_option("--gpus", request.train.gpus, "Use only the first N GPUs [all]")
+      ->check(CLI::Range(1, 64).description(""))
+      ->type_name("N");
+  command.add_option("--jobs", request.jobs, "Runs at a time on each GPU, or on the CPU [1]")
+      ->check(CLI::Range(1, 256).description(""))
+      ->type_name("N");
+  command.footer(
+      "Any setting but a path may be a list. The same command continues a sweep. Example:\n"
+      "  conmatch sweep --data mnist --method supervised,conmatch-p --labels 40,250 --fold 0,1,2 \\\n"
+      "    --time 3m --no-flip --out runs/digits");
+}
+
 void add_eval(Program& program) {
   auto [command, request] = program.add("eval", "Score a model on a test set", eval_command);
   add_model(command, request.model);
@@ -98,6 +117,7 @@ int run(int argc, char** argv) {
   Program program;
   set_up(program.app, kExamples);
   add_train(program);
+  add_sweep(program);
   add_eval(program);
   add_predict(program);
   add_suggest(program);

@@ -1,0 +1,197 @@
+// `conmatch sweep`: keeps each device busy with one run after another.
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <cstring>
+#include <iostream>
+#include <list>
+#include <thread>
+
+#include "ssl/run_folder.h"
+#include "tools/cli/request.h"
+#include "tools/sweep/child.h"
+#include "tools/sweep/results.h"
+
+namespace conmatch {
+namespace {
+
+constexpr auto kPause = std::chrono::milliseconds(20);
+
+std::vector<std::string> devices_for(const TrainRequest& request) {
+  const std::string choice = request.settings.contains("device") ? request.settings.at("device") : "auto";
+  const bool any = choice == "auto" || choice == "cuda";
+  require<UsageError>(any || request.gpus == 0, "--gpus cannot go with --device ", choice);
+  std::vector<std::string> cards(choice == "cpu" ? 0 : count_cuda_devices());
+  for (size_t i = 0; i < cards.size(); ++i) cards[i] = text("cuda:", i);
+  require(std::cmp_less_equal(request.gpus, cards.size()), "--gpus asks for ", request.gpus, ", and ",
+          cards.size(), " are usable");
+  if (request.gpus > 0) cards.resize(request.gpus);
+  if (any && !cards.empty()) return cards;
+  if (choice == "auto") return {"cpu"};
+
+  std::vector<std::string> named = items_of("device", choice);
+  std::string notices;
+  for (const std::string& name : named) {
+    if (std::ranges::count(cards, name) == 0)
+      open_backend(name, notices);  // which says what is wrong with it
+  }
+  return named;
+}
+
+// The lock lasts as long as the process.
+void take_folder(const Path& folder) {
+  std::error_code error;
+  create_directories(folder, error);
+  require(!error, "cannot make the folder ", folder.string(), ": ", error.message());
+  const int opened = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
+  const bool taken = flock(opened, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  require(!taken, "another sweep is at work in ", folder.string());
+  require_own_tables(folder);
+}
+
+// What a time budget has chosen for this run, or else for another of its cell.
+std::optional<Table> chosen_for(const Cell& cell, const Run& run) {
+  if (exists(run.folder / kConfigFile)) return RunFolder::stored_config(run.folder)[""];
+  for (const Run& other : cell.runs) {
+    if (other.failure.empty() && exists(other.folder / kConfigFile))
+      return RunFolder::stored_config(other.folder)[""];
+  }
+  return std::nullopt;
+}
+
+class Sweep {
+ public:
+  Sweep(const TrainRequest& request, const std::vector<std::string>& devices, int jobs)
+      : out_(request.out), plan_(plan_for(request)) {
+    take_folder(out_);
+    // Every row gets its first run before any gets a second.
+    for (size_t draw = 0; draw < plan_.cells[0].runs.size(); ++draw) {
+      for (Cell& cell : plan_.cells) waiting_.push_back({&cell, &cell.runs[draw]});
+    }
+    total_ = waiting_.size();
+    for (int job = 0; job < jobs; ++job) {
+      for (const std::string& device : devices) slots_.push_back({device});
+    }
+    threads_ = std::max(1, threads() / static_cast<int>(std::min(slots_.size(), total_)));
+    for (const Cell& cell : plan_.cells) rows_.push_back(row_of(cell));
+  }
+
+  int run() {
+    Child::catch_signals();
+    write_tables(out_, plan_, rows_);
+    const auto busy = [&] {
+      return std::ranges::any_of(slots_, [](const Slot& slot) { return slot.child.has_value(); });
+    };
+    for (bool passed_on = false; busy() || (!waiting_.empty() && Child::caught() == 0);
+         std::this_thread::sleep_for(kPause)) {
+      const int signal = Child::caught();
+      for (Slot& slot : slots_) {
+        if (slot.child && signal != 0 && !passed_on) slot.child->send(signal);
+        if (const auto cause = slot.child ? slot.child->ended() : std::nullopt) finish(slot, *cause);
+        if (!slot.child && signal == 0) start_next(slot);
+      }
+      passed_on = signal != 0;
+    }
+    std::cout << write_tables(out_, plan_, rows_) << std::flush;
+    return status();
+  }
+
+ private:
+  struct Task {
+    Cell* cell;
+    Run* run;
+  };
+  struct Slot {
+    std::string device;
+    Task task{};
+    std::optional<Child> child{};
+  };
+
+  // Runs can be averaged only if they are equally long, so under a time budget one chooses for its cell.
+  bool must_wait(const Task& task) const {
+    const auto choosing = [&](const Slot& slot) { return slot.child && slot.task.cell == task.cell; };
+    const auto begun = [](const Run& run) { return run.failure.empty() && exists(run.folder / kConfigFile); };
+    return task.cell->timed && std::ranges::any_of(slots_, choosing) &&
+           std::ranges::none_of(task.cell->runs, begun);
+  }
+
+  std::vector<std::string> command_for(const Slot& slot) const {
+    const auto& [cell, run] = slot.task;
+    Table flags = run->draw;
+    flags.insert(cell->flags.begin(), cell->flags.end());
+    flags["device"] = slot.device;
+    auto chosen = cell->timed ? chosen_for(*cell, *run) : std::nullopt;
+    if (chosen && (!exists(run->folder / kConfigFile) || (*chosen)["time"].empty())) {
+      flags.erase("time");
+      for (const char* key : {"steps", "defaults"}) flags[key] = (*chosen)[key];
+    }
+    std::vector<std::string> words{"conmatch", "train", "--out=" + run->folder.string(),
+                                   text("--threads=", threads_)};
+    if (!cell->recipe.empty()) words.push_back("--recipe=" + cell->recipe);
+    for (const auto& [key, value] : flags) words.push_back(text("--set=", key, "=", value));
+    return words;
+  }
+
+  void start_next(Slot& slot) {
+    const auto next = std::ranges::find_if_not(waiting_, std::bind_front(&Sweep::must_wait, this));
+    if (next == waiting_.end()) return;
+    slot.task = *next;
+    waiting_.erase(next);
+    const Path& folder = slot.task.run->folder;
+    std::cerr << text("[", total_ - waiting_.size(), "/", total_, "] ", folder.string(), " on ", slot.device,
+                      "\n");
+    try {
+      slot.child.emplace(command_for(slot), folder / "train.log");
+    } catch (const std::exception& error) {
+      finish(slot, error.what());
+    }
+  }
+
+  void finish(Slot& slot, const std::string& cause) {
+    const auto& [cell, run] = slot.task;
+    slot.child.reset();
+    if (!cause.empty() && Child::caught() == 0) {
+      run->failure = cause;
+      troubles_.push_back(text(run->folder.filename().string(), " failed: ", cause));
+      warn(troubles_.back());
+    }
+    rows_[cell - plan_.cells.data()] = row_of(*cell);
+    write_tables(out_, plan_, rows_);
+  }
+
+  int status() {
+    if (Child::caught() != 0) {
+      std::cerr << "stopped and saved; the same command continues\n";
+      return 128 + Child::caught();
+    }
+    for (const Row& row : rows_) {
+      if (!row.refusal.empty()) troubles_.push_back(row.refusal);
+    }
+    if (troubles_.empty()) return 0;
+    fail(troubles_[0], troubles_.size() > 1 ? text("; and ", troubles_.size() - 1, " more: see ",
+                                                   (out_ / "results.md").string())
+                                            : "");
+  }
+
+  Path out_;
+  Plan plan_;
+  std::vector<Row> rows_;  // one for each cell
+  std::list<Task> waiting_;
+  std::vector<Slot> slots_;
+  std::vector<std::string> troubles_;
+  size_t total_;
+  int threads_;
+};
+
+}  // namespace
+
+int sweep_command(const SweepRequest& request) {
+  require<UsageError>(!request.train.out.empty(), "--out must name a folder");
+  const Placement place = placement_from_environment();
+  require<UsageError>(place.ranks.count == 1, "a sweep starts its own processes; run it without ",
+                      place.launcher);
+  return Sweep(request.train, devices_for(request.train), request.jobs).run();
+}
+
+}  // namespace conmatch

@@ -1,0 +1,209 @@
+// A sweep's rows as Markdown, CSV and LaTeX.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <set>
+
+#include "data/csv.h"
+#include "kernels/error.h"
+#include "tools/sweep/results.h"
+
+namespace conmatch {
+namespace {
+
+constexpr const char *kMarkdownStart = "# Results of a sweep\n", *kCsvStart = "recipe,method,labels,",
+                     *kLatexStart = "% Results of a sweep\n";
+constexpr const char* kLegend =
+    "Errors are in percent, as mean ± sample standard deviation over the finished runs. The final error is "
+    "that of the last step. The best on test is each run's lowest, chosen by looking at the test set, and so "
+    "too favourable. A published error appears only beside the paper's own settings and data.";
+
+using Line = std::vector<std::string>;
+
+struct Column {
+  std::string heading;
+  std::function<std::string(const Row&)> of;
+};
+
+std::string setting_of(const Row& row, const std::string& key) {
+  const auto found = row.settings.find(key);
+  return found == row.settings.end() ? "" : key == "labels" && found->second == "0" ? "all" : found->second;
+}
+
+std::string number(std::optional<double> value, int digits) {
+  return value ? fmt::format("{:.{}f}", *value, digits) : "";
+}
+
+// The CSV file has a number in each field, and every column. The others are for reading.
+std::vector<Column> columns_for(const Plan& plan, bool csv) {
+  std::vector<Column> columns;
+  const auto add = [&](const std::string& key, const std::string& heading, const auto& of) {
+    columns.push_back({csv ? key : heading, of});
+  };
+  const auto add_setting = [&](const std::string& key, const std::string& heading) {
+    add(key, heading, [key](const Row& row) { return setting_of(row, key); });
+  };
+  const auto add_score = [&](const std::string& key, const char* heading, int digits) {
+    const auto of = [key](const Row& row) {
+      return row.scores.contains(key) ? row.scores.at(key) : Statistic{};
+    };
+    add(key, heading, [=](const Row& row) {
+      const auto [mean, deviation] = of(row);
+      if (csv) return number(mean, 4);
+      if (key == "error" && !row.refusal.empty()) return std::string("not averaged");
+      return number(mean, digits) + (deviation ? " ± " + number(deviation, digits) : "");
+    });
+    if (csv) add(key + "_sd", "", [=](const Row& row) { return number(of(row).deviation, 4); });
+  };
+
+  add("recipe", "Recipe", [](const Row& row) { return row.cell->recipe; });
+  add_setting("method", "Method");
+  add_setting("labels", "Labels");
+  for (const std::string& key : plan.listed) {
+    if (key != "method" && key != "labels" && key != "model" && key != "steps") add_setting(key, key);
+  }
+  add_score("error", "Final error", 2);
+  add_score("best_error", "Best on test", 2);
+  add_score("top5_error", "Final top-5 error", 2);
+  add("published", "Published",
+      [](const Row& row) { return row.refusal.empty() ? row.cell->published : ""; });
+  add_score("softmax_auc", "Softmax AUC", 3);
+  add_score("confidence_auc", "Confidence AUC", 3);
+  add_setting("model", "Network");
+  add_setting("steps", "Steps");
+  add("folds", "Folds", [](const Row& row) {
+    std::string folds;
+    for (std::set<std::string> seen; const std::string& fold : row.folds) {
+      if (seen.insert(fold).second) folds += (folds.empty() ? "" : " ") + fold;
+    }
+    return folds;
+  });
+  add("runs", "Runs", [csv](const Row& row) {
+    const size_t done = row.folds.size(), planned = row.cell->runs.size();
+    return csv || done == planned ? text(done) : text(done, " of ", planned);
+  });
+  return columns;
+}
+
+// The headings, then the rows.
+std::vector<Line> grid_of(const Plan& plan, const std::vector<Row>& rows, bool csv) {
+  std::vector<Line> grid(rows.size() + 1);
+  for (const Column& column : columns_for(plan, csv)) {
+    const bool empty = std::ranges::all_of(rows, &std::string::empty, column.of);
+    if (empty && !csv) continue;
+    grid[0].push_back(column.heading);
+    for (size_t i = 0; i < rows.size(); ++i) grid[i + 1].push_back(column.of(rows[i]));
+  }
+  return grid;
+}
+
+Line notes_for(const Plan& plan, const std::vector<Row>& rows) {
+  Table shared;
+  for (const Cell& cell : plan.cells) shared.insert(cell.flags.begin(), cell.flags.end());
+  for (const std::string& key : plan.listed) shared.erase(key);
+  Line given;
+  for (const auto& [key, value] : shared) given.push_back(text(key, " = ", value));
+  Line notes{kLegend};
+  if (!given.empty()) notes.push_back(text("Given: ", joined(given), "."));
+  for (const Row& row : rows) {
+    if (!row.refusal.empty()) notes.push_back(row.refusal + ".");
+    for (const Run& run : row.cell->runs) {
+      if (!run.failure.empty())
+        notes.push_back(text("Failed: ", run.folder.filename().string(), ": ", run.failure));
+    }
+  }
+  return notes;
+}
+
+std::string markdown_text(const std::string& words) {
+  const auto plain_at = [&](size_t i) {
+    return i < words.size() && std::isalnum(static_cast<unsigned char>(words[i])) != 0;
+  };
+  std::string safe;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const unsigned char letter = words[i];
+    const bool within_word = letter == '_' && plain_at(i - 1) && plain_at(i + 1);
+    if (std::strchr("\\`*_[]<>|&~#$", letter) != nullptr && !within_word) safe += '\\';
+    safe += letter < ' ' ? ' ' : words[i];
+  }
+  return safe;
+}
+
+std::string latex_text(const std::string& words) {
+  static const Table kCommands{{"\\", "\\textbackslash{}"},
+                               {"~", "\\textasciitilde{}"},
+                               {"^", "\\textasciicircum{}"},
+                               {"<", "\\textless{}"},
+                               {">", "\\textgreater{}"},
+                               {"|", "\\textbar{}"},
+                               {"[", "{[}"},
+                               {"*", "{*}"}};  // after \\ those two are its options
+  std::string safe;
+  for (const char letter : words) {
+    const auto command = kCommands.find({letter});
+    if (std::strchr("&%$#_{}", letter) != nullptr) safe += '\\';
+    safe += command != kCommands.end() ? command->second
+                                       : std::string{static_cast<unsigned char>(letter) < ' ' ? ' ' : letter};
+  }
+  return safe;
+}
+
+std::string line_of(const Line& fields, const char* between,
+                    const std::function<std::string(std::string)>& escaped) {
+  std::string line;
+  for (size_t i = 0; i < fields.size(); ++i) line += (i == 0 ? "" : between) + escaped(fields[i]);
+  return line;
+}
+
+// Its columns line up, for it is also read in a terminal.
+std::string markdown(std::vector<Line> grid, const Line& notes) {
+  const auto width_of = [](const std::string& utf8) {
+    return std::ranges::count_if(utf8, [](char c) { return (c & 0xC0) != 0x80; });
+  };
+  grid.insert(grid.begin() + 1, Line(grid[0].size()));
+  for (size_t column = 0; column < grid[0].size(); ++column) {
+    ptrdiff_t width = 0;
+    for (Line& line : grid)
+      line[column] = markdown_text(line[column]), width = std::max(width, width_of(line[column]));
+    grid[1][column].assign(width, '-');
+    for (Line& line : grid) line[column].append(width - width_of(line[column]), ' ');
+  }
+  std::string page = text(kMarkdownStart, "\n");
+  for (const Line& line : grid) page += text("| ", line_of(line, " | ", std::identity()), " |\n");
+  return text(page, "\n", line_of(notes, "\n\n", markdown_text), "\n");
+}
+
+std::string latex(const std::vector<Line>& grid, const Line& notes) {
+  std::string page = text(kLatexStart, "\\begin{table}\n\\centering\n\\begin{tabular}{",
+                          std::string(grid[0].size(), 'l'), "}\n\\hline\n");
+  for (const Line& line : grid)
+    page += text(line_of(line, " & ", latex_text), " \\\\\n", &line == grid.data() ? "\\hline\n" : "");
+  return text(page, "\\hline\n\\end{tabular}\n\\caption{", line_of(notes, "\n", latex_text),
+              "}\n\\end{table}\n");
+}
+
+}  // namespace
+
+void require_own_tables(const Path& folder) {
+  for (const auto& [name, start] :
+       {std::pair("results.md", kMarkdownStart), {"results.csv", kCsvStart}, {"results.tex", kLatexStart}}) {
+    require(!exists(folder / name) || read_file(folder / name).starts_with(start), (folder / name).string(),
+            " is not as a sweep wrote it, and would be replaced; move it, or choose another --out");
+  }
+}
+
+std::string write_tables(const Path& folder, const Plan& plan, const std::vector<Row>& rows) {
+  std::string csv;
+  for (const Line& line : grid_of(plan, rows, true)) csv += line_of(line, ",", csv_text) + "\n";
+  const std::vector<Line> grid = grid_of(plan, rows, false);
+  const Line notes = notes_for(plan, rows);
+  std::string page = markdown(grid, notes);
+  write_file(folder / "results.csv", csv);
+  write_file(folder / "results.tex", latex(grid, notes));
+  write_file(folder / "results.md", page);
+  return page;
+}
+
+}  // namespace conmatch

@@ -43,6 +43,7 @@ function(conmatch_add_script name)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT CONMATCH_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endfunction()
 conmatch_add_script(cli)
+conmatch_add_script(sweep)
 conmatch_add_script(bench_cli)
 conmatch_add_script(faults)
 

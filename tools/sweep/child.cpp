@@ -14,7 +14,7 @@
 namespace conmatch {
 namespace {
 
-constexpr int kStopSignals[] = {SIGINT, SIGTERM}, kCannotStart = 127;
+constexpr int kStopSignals[] = {SIGINT, SIGTERM, SIGUSR1}, kCannotStart = 127;
 std::atomic<int> received = 0;
 
 }  // namespace

@@ -19,7 +19,7 @@ class Child {
   std::optional<std::string> ended() const;
   void send(int signal) const;
 
-  // From now on SIGINT and SIGTERM do not end this process. `caught` is the last of them, or 0.
+  // From now on the signals that stop `train` do not end this process. `caught` is the last of them, or 0.
   static void catch_signals();
   static int caught();
 

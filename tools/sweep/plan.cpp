@@ -40,6 +40,7 @@ class Rehearsal {
     const std::vector<float> ones(data.train.channels, 1);
     const Learner learner(device_, data, DType::kF32, settings, {Normalization{ones, ones}});
     const Cadence cadence(settings, learner.steps());
+    settings.flag("diagnostics", true), settings.real("target_accuracy", 0, 0, 100);
     device_.arena().trim();
     return settings;
   }
@@ -165,8 +166,8 @@ std::vector<std::string> items_of(const std::string& key, const std::string& lis
 }
 
 bool leaves_result(const std::string& key) {
-  static const std::set<std::string> kFree{"device",     "stream",     "log_every",
-                                           "eval_every", "save_every", "target_accuracy"};
+  static const std::set<std::string> kFree{"device",     "stream",      "log_every",      "eval_every",
+                                           "save_every", "diagnostics", "target_accuracy"};
   return is_path(key) || kFree.contains(key);
 }
 

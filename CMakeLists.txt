@@ -31,7 +31,7 @@ target_compile_options(conmatch_options INTERFACE
 
 # Plain C++, the same in every build.
 file(GLOB compositions CONFIGURE_DEPENDS models/*.cpp ssl/methods/*.cpp)
-file(GLOB ssl_sources CONFIGURE_DEPENDS ssl/*.cpp)
+file(GLOB ssl_sources CONFIGURE_DEPENDS ssl/*.cpp ssl/observers/*.cpp)
 add_library(conmatch_host OBJECT
   kernels/cpu/backend.cpp kernels/cpu/conv.cpp kernels/cpu/gemm.cpp kernels/cpu/memory.cpp kernels/cpu/mpi.cpp
   engine/device.cpp engine/files.cpp engine/layers.cpp engine/meter.cpp engine/parameters.cpp

@@ -53,9 +53,10 @@ Pace Pace::of(Learner& learner, double moment, const std::function<double(double
         share < 2 * first ? first : repeat(static_cast<int>(std::min(share / first, 1e3)));
   }
 
-  // Clean images cost about a third of what they do in a step, which has a backward pass.
+  // Clean images cost about a third of what they do in a step, which has a backward pass. The
+  // diagnostics take the test set again, and a sample of the training set.
   pace.evaluation = pace.step.at(learner.stages().back().name) / learner.images_per_step() / 3 *
-                    (learner.data().test.size() + 3000);
+                    (2 * learner.data().test.size() + 3000);
   return pace;
 }
 

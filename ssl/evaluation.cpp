@@ -26,6 +26,7 @@ Evaluation evaluate(const Classifier& classifier, const ImageSet& test) {
   for (int c = 0; c < classes; ++c) {
     result.per_class.push_back(sizes[c] > 0 ? std::optional(100.0 * hits[c] / sizes[c]) : std::nullopt);
   }
+  result.predictions = p;
   return result;
 }
 

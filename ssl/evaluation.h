@@ -18,6 +18,7 @@ struct Evaluation {
   double loss;                            // the mean cross-entropy
   std::optional<double> top5_accuracy{};  // percent; with more than ten classes
   std::optional<Selection> confident{};   // the rows whose learned confidence is at least a half
+  Predictions predictions{};
 };
 
 Evaluation evaluate(const Classifier& classifier, const ImageSet& test);

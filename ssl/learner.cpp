@@ -197,4 +197,9 @@ std::optional<Evaluation> Learner::evaluate() const {
   return data_.test.size() > 0 ? std::optional(conmatch::evaluate(averaged, data_.test)) : std::nullopt;
 }
 
+std::vector<float> Learner::thresholds() const {
+  const Tensor thresholds = method_->thresholds();
+  return thresholds ? thresholds.read() : std::vector<float>();
+}
+
 }  // namespace conmatch

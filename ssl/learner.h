@@ -30,10 +30,12 @@ class Learner {
   // captured.
   void step(const Stage& stage);
 
-  // These two change nothing that training reads. Every rank must call them.
+  // These change nothing that training reads. Every rank must call them.
   Classifier classifier() const;
   // Of the averaged weights; nothing without a test set.
   std::optional<Evaluation> evaluate() const;
+  // The method's present ones, if it has any.
+  std::vector<float> thresholds() const;
 
   const Dataset& data() const { return data_; }
   bool streams() const { return !batches_.images; }

@@ -87,6 +87,8 @@ struct Method {
   }
   // A score for how likely each row's prediction is to be right, if the method learns one.
   virtual Tensor confidence(const Pass&, const Output&) const { return {}; }
+  // For each class, the least probability at which a pseudo-label now counts, if the method selects so.
+  virtual Tensor thresholds() const { return {}; }
 };
 
 // The parts of a method in which a weak view teaches a strong one. ConMatch builds on any of these.
@@ -107,6 +109,8 @@ struct Base {
   virtual Targets targets(Step& s, const Joint& out) = 0;
   // Its further terms, weighted, if it has any.
   virtual Tensor extras(Step&, const Targets&, const Joint&, const Views& /*strong*/) { return {}; }
+  // As a method's.
+  virtual Tensor thresholds() const { return {}; }
 
   // The joint pass, and its three kinds of term. L_u is summed over the strong views, and alone has no weight
   // yet.

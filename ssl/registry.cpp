@@ -54,6 +54,7 @@ struct WeakToStrong final : Method {
     const Tensor both = l.sup + u(s, l.u);
     return l.extras ? both + l.extras : both;
   }
+  Tensor thresholds() const override { return base->thresholds(); }
 };
 
 const MethodEntry& choose(Settings& settings, const std::string& key, const std::string& fallback,

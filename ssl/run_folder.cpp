@@ -1,7 +1,5 @@
 #include "ssl/run_folder.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -20,24 +18,38 @@ constexpr const char *kCheckpoint = "checkpoint.safetensors", *kPrevious = "chec
 constexpr const char* kDamaged = "checkpoint.damaged.safetensors";
 
 // These leave the weights as they are, so they may change when a run continues.
-const std::set<std::string> kFreeSettings{"data",   "unlabeled", "test",      "add_labels", "init",
-                                          "device", "stream",    "log_every", "eval_every", "save_every"};
+const std::set<std::string> kFreeSettings{"data",       "unlabeled",  "test",        "add_labels",
+                                          "init",       "device",     "stream",      "log_every",
+                                          "eval_every", "save_every", "diagnostics", "target_accuracy"};
 
-// Six digits are all that a mean of floats has.
-double rounded(double value) { return std::stod(text(value)); }
+Readings scores_of(const Evaluation& evaluation) {
+  Readings scores;
+  const auto add = [&](const char* name, std::optional<double> value) {
+    if (value) scores.emplace_back(name, rounded(*value));
+  };
+  add("accuracy", evaluation.accuracy);
+  add("top5_accuracy", evaluation.top5_accuracy);
+  add("softmax_auc", evaluation.softmax_auc);
+  add("confidence_auc", evaluation.confidence_auc);
+  if (!evaluation.confident) return scores;
+  add("confidence_precision", evaluation.confident->precision);
+  add("confidence_recall", evaluation.confident->recall);
+  add("confidence_f1", evaluation.confident->f1);
+  return scores;
+}
 
-void add_scores(json& object, const Evaluation& evaluation) {
-  object["accuracy"] = rounded(evaluation.accuracy);
-  if (evaluation.top5_accuracy) object["top5_accuracy"] = rounded(*evaluation.top5_accuracy);
-  if (evaluation.softmax_auc) object["softmax_auc"] = rounded(*evaluation.softmax_auc);
-  if (evaluation.confidence_auc) object["confidence_auc"] = rounded(*evaluation.confidence_auc);
-  if (!evaluation.confident) return;
-  object["confidence_precision"] = rounded(evaluation.confident->precision);
-  object["confidence_recall"] = rounded(evaluation.confident->recall);
-  object["confidence_f1"] = rounded(evaluation.confident->f1);
+void add_to(json& object, const Readings& numbers) {
+  for (const auto& [name, value] : numbers) object[name] = value;
 }
 
 }  // namespace
+
+Readings metrics_of(const Report& report) {
+  Readings numbers{{"lr", rounded(report.lr)}};
+  for (const auto& [name, value] : report.means) numbers.emplace_back(name, rounded(value));
+  if (report.evaluation) std::ranges::copy(scores_of(*report.evaluation), std::back_inserter(numbers));
+  return numbers;
+}
 
 Config RunFolder::stored_config(const Path& folder) {
   if (exists(folder / kConfigFile)) {
@@ -46,7 +58,8 @@ Config RunFolder::stored_config(const Path& folder) {
             " was not written by conmatch; choose another --out");
     return config;
   }
-  for (const char* file : {kMetricsFile, kSummary, kCheckpoint, kPrevious, kModelFile, "split.csv"}) {
+  for (const char* file : {kMetricsFile, kSummary, kCheckpoint, kPrevious, kModelFile, "split.csv",
+                           "diagnostics.jsonl", "clock.jsonl", "predictions.safetensors", "features"}) {
     require(!exists(folder / file) || is_empty(folder / file), folder.string(), " holds a ", file, " but no ",
             kConfigFile, "; choose another --out");
   }
@@ -62,7 +75,7 @@ RunFolder::RunFolder(const RunLock& lock, Learner& learner, const Settings& sett
               {"device", learner.state().device().backend().name()},
               {"threads", text(threads())},
               {"ranks", text(ranks_of(learner.state().device()).count)}},
-      metrics_(lock.metrics()) {
+      metrics_(folder_ / kMetricsFile) {
   record_.insert(fingerprints.begin(), fingerprints.end());
   const Config stored = stored_config(folder_);
   if (stored.empty()) return;
@@ -120,15 +133,11 @@ void RunFolder::resume() {
     if (summary.is_object() && summary.value("step", 0) == learner_.steps()) step = learner_.steps();
   }
   finished_ = step == learner_.steps();
-  std::istringstream lines(read_file(folder_ / kMetricsFile));
-  size_t kept = 0;
-  for (std::string line; std::getline(lines, line) && !lines.eof(); kept += line.size() + 1) {
-    const json row = json::parse(line, nullptr, false);
-    if (!row.is_object() || row.value("step", INT_MAX) > step) break;
+  const size_t kept = metrics_.read_rows(step, [&](const Row& row) {
     if (row.contains("accuracy")) accuracy_ = row["accuracy"].get<double>();
     best_accuracy_ = std::max(best_accuracy_, accuracy_);
-  }
-  if (!finished_) resize_file(folder_ / kMetricsFile, kept);
+  });
+  if (!finished_) metrics_.cut_to(kept);
 }
 
 void RunFolder::write_config() {
@@ -149,15 +158,14 @@ void RunFolder::write_config() {
 }
 
 void RunFolder::on_report(const Report& report) {
-  json row{{"step", report.step}, {"stage", report.stage}, {"lr", rounded(report.lr)}};
-  for (const auto& [name, value] : report.means) row[name] = rounded(value);
-  if (report.evaluation) add_scores(row, *report.evaluation);
-  const bool written = fputs((row.dump() + "\n").c_str(), metrics_) >= 0 && fflush(metrics_) == 0;
-  require(written, "cannot write ", (folder_ / kMetricsFile).string(), ": ", std::strerror(errno));
+  json row{{"step", report.step}, {"stage", report.stage}};
+  add_to(row, metrics_of(report));
+  metrics_.append_row(row);
   if (!report.evaluated) return;
 
   json summary{{"step", report.step}, {"accuracy", nullptr}};
-  if (report.evaluation) accuracy_ = row["accuracy"].get<double>(), add_scores(summary, *report.evaluation);
+  if (report.evaluation)
+    accuracy_ = row["accuracy"].get<double>(), add_to(summary, scores_of(*report.evaluation));
   best_accuracy_ = std::max(best_accuracy_, accuracy_);
   summary["best_accuracy"] = best_accuracy_ ? json(*best_accuracy_) : json();
   summary["ms_per_step"] = report.speed ? json(rounded(report.speed->ms_per_step)) : json();
@@ -173,8 +181,7 @@ void RunFolder::on_report(const Report& report) {
 void RunFolder::on_save() {
   finish_saving();
   saving_ = std::async(std::launch::async, [this, state = learner_.state().save()]() mutable {
-    if (fsync(fileno(metrics_)) != 0)
-      fail("cannot write ", (folder_ / kMetricsFile).string(), ": ", std::strerror(errno));
+    metrics_.sync();
     write_checkpoint(folder_ / kCheckpoint, folder_ / kPrevious, std::move(state));
   });
 }

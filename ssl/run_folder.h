@@ -3,10 +3,14 @@
 
 #include <future>
 
+#include "ssl/journal.h"
 #include "ssl/run_lock.h"
 #include "ssl/trainer.h"
 
 namespace conmatch {
+
+// The numbers of its line in metrics.jsonl, but for the step.
+Readings metrics_of(const Report& report);
 
 class RunFolder final : public Observer {
  public:
@@ -41,7 +45,7 @@ class RunFolder final : public Observer {
   Learner& learner_;
   const Settings& settings_;
   Table record_;  // facts about the run that are not settings
-  FILE* metrics_;
+  Journal metrics_;
   bool finished_ = false;
   std::optional<double> accuracy_, best_accuracy_;
   std::future<void> saving_;

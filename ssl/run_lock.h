@@ -20,7 +20,6 @@ class RunLock {
   ~RunLock();
 
   const Path folder;
-  FILE* metrics() const { return metrics_; }  // open for appending
 
  private:
   Path existing_;  // the part of the path that was there

@@ -14,6 +14,9 @@ namespace conmatch {
 constexpr int kConMatchRamp = 4000;
 
 class ConMatch : public Method {
+ public:
+  Tensor thresholds() const override { return base_->thresholds(); }
+
  protected:
   static constexpr View kI = kStrong, kJ = kSecondStrong;
 

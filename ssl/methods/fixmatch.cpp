@@ -9,6 +9,7 @@ struct FixMatch final : Base {
   double tau = threshold(setup);
 
   Targets targets(Step& s, const Joint& out) override { return confident(s, out[kWeak].logits, tau); }
+  Tensor thresholds() const override { return for_all_classes(setup, tau); }
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ struct FlexMatch final : Base {
   bool warmup = setup.settings.flag("threshold_warmup", true);
   ImageTable selected{setup, "flexmatch/selected", {}, -1};  // each image's last confident pseudo-label
 
-  Tensor thresholds() const {
+  Tensor thresholds() const override {
     // In warm-up the images never selected count as a class, which keeps all thresholds low at first.
     const int classes = setup.task.classes, rivals = warmup ? classes + 1 : classes;
     const Tensor counts = count_values(selected.all(), classes - rivals, rivals);

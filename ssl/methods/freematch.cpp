@@ -15,13 +15,18 @@ struct FreeMatch final : Base {
   RunningMean hist{setup, "freematch/hist", classes, 1.0 / classes, m};
   Term fair{setup, "fair", 0.01};
 
+  Tensor thresholds_from(const Tensor& global, const Tensor& local) const {
+    const Tensor tau = global * local / row_max(local).value;
+    return clamp ? minimum(maximum(tau, 0.9), 0.95) : tau;
+  }
+  Tensor thresholds() const override { return thresholds_from(tau_g.value(), p_avg.value()); }
+
   Targets targets(Step& s, const Joint& out) override {
     const Tensor p = guess(out[kWeak].logits);
     const Maxima top = row_max(p);
     const Tensor global = tau_g.update(s, mean(top.value)), local = p_avg.update(s, batch_mean(p));
     hist.update(s, class_shares(top.index, classes));
-    const Tensor thresholds = global * local / row_max(local).value;
-    return masked(s, top.index, passes(s, top, clamp ? minimum(maximum(thresholds, 0.9), 0.95) : thresholds));
+    return masked(s, top.index, passes(s, top, thresholds_from(global, local)));
   }
 
   // Mean probability over frequency, normalised. A class that never comes up gets 0.

@@ -41,6 +41,7 @@ struct Less final : Base {
     remember(s, tau, minimum(maximum(tau + tau_step * sign, 0.5), 0.99));
     return masked(s, top.index, mask);
   }
+  Tensor thresholds() const override { return tau; }
 
   // Sinkhorn's iteration spreads the batch evenly over the clusters. No score is much above 1.
   static Tensor assignment(const Tensor& scores) {

@@ -16,6 +16,7 @@ struct PseudoLabel final : Method {
     const auto [q, mask] = confident(s, z, tau);
     return l_sup + u(s, mean(cross_entropy(q, z), mask));
   }
+  Tensor thresholds() const override { return for_all_classes(setup, tau); }
 };
 
 }  // namespace

@@ -36,6 +36,7 @@ struct SelfMatch final : Base {
   }
 
   Targets targets(Step& s, const Joint& out) override { return confident(s, out[kWeak].logits, tau); }
+  Tensor thresholds() const override { return for_all_classes(setup, tau); }
 };
 
 }  // namespace

@@ -13,6 +13,7 @@ struct Uda final : Base {
     const Tensor z_w = detach(out[kWeak].logits);
     return {softmax(z_w / t), confident(s, z_w, tau).weight};
   }
+  Tensor thresholds() const override { return for_all_classes(setup, tau); }
 
   // Training signal annealing: a labeled row that is already learned too well sits the step out.
   Tensor supervised(Step& s, const Tensor& z_x) const override {

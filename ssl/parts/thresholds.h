@@ -10,6 +10,10 @@ inline double threshold(Setup& setup, double fallback = 0.95) {
   return setup.settings.real("threshold", fallback, 0, 1);
 }
 
+inline Tensor for_all_classes(const Setup& setup, double tau) {
+  return filled(setup.state.device(), {setup.task.classes}, static_cast<float>(tau));
+}
+
 inline Base::Targets masked(Step& s, const Tensor& q, const Tensor& mask) {
   return {s.show("pseudo", q), s.log("mask_rate", mask)};
 }

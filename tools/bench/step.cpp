@@ -4,6 +4,7 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
+#include "ssl/observers/diagnostics.h"
 #include "tools/bench/commands.h"
 #include "tools/bench/launches.h"
 #include "tools/bench/measure.h"
@@ -179,6 +180,7 @@ int step_command(const StepRequest& request) {
     settings.word(unused, "");  // a run's config has them
   Learner learner(device, data, precision, settings);
   const Cadence unused(settings, learner.steps());
+  const Diagnostics::Options also_unused(settings);
   settings.reject_unknown();
   fmt::print(stderr, "{}", notices);
 

@@ -83,6 +83,7 @@ void Preparation::build(std::optional<int> steps) {
   use_device_settings(settings_, device_.backend());
   learner_ = std::make_unique<Learner>(device_, data_, precision_, settings_, start_);
   cadence_ = std::make_unique<Cadence>(settings_, learner_->steps());
+  diagnostics_ = std::make_unique<Diagnostics::Options>(settings_);
   settings_.reject_unknown();
 }
 

@@ -2,6 +2,7 @@
 // budget the defaults and the number of steps.
 #pragma once
 
+#include "ssl/observers/diagnostics.h"
 #include "ssl/pretrained.h"
 #include "ssl/trainer.h"
 #include "tools/cli/request.h"
@@ -21,6 +22,7 @@ class Preparation {
   const Settings& settings() const { return settings_; }
   Learner& learner() { return *learner_; }
   const Cadence& cadence() const { return *cadence_; }
+  const Diagnostics::Options& diagnostics() const { return *diagnostics_; }
   const Table& fingerprints() const { return fingerprints_; }
   std::string notices;
 
@@ -45,6 +47,7 @@ class Preparation {
   Settings settings_;
   std::unique_ptr<Learner> learner_;
   std::unique_ptr<Cadence> cadence_;
+  std::unique_ptr<Diagnostics::Options> diagnostics_;
 };
 
 }  // namespace conmatch

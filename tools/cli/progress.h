@@ -7,6 +7,9 @@
 
 namespace conmatch {
 
+// Such as 3m07s.
+std::string duration(double seconds);
+
 class Progress final : public Observer {
  public:
   // `opening` is printed once the first step has run, so that a refusal is the only line.

@@ -5,8 +5,8 @@
 #include <csignal>
 
 #include "engine/collectives.h"
-#include "ssl/health.h"
 #include "ssl/model_file.h"
+#include "ssl/observers/health.h"
 #include "ssl/run_folder.h"
 #include "tools/cli/plan_cache.h"
 #include "tools/cli/preparation.h"
@@ -68,16 +68,20 @@ void require_same_on_all_ranks(Team& team, Table facts) {
 }
 
 // Returns the signal that stopped it, or 0.
-int train_with(Team& team, Learner& learner, const Cadence& cadence, RunFolder* run, PlanCache* cache,
+int train_with(Team& team, Preparation& prepared, const Path& folder, RunFolder* run, PlanCache* cache,
                const std::string& opening) {
+  Learner& learner = prepared.learner();
   Signals signals(team);
   Progress progress(learner.steps(), opening);
   Health health({learner.steps(), learner.unlabeled_rows(), learner.commonest_class()},
                 std::bind_front(&Progress::warn, &progress));
-  using Observers = std::vector<Observer*>;
-  const bool done =
-      train(learner, cadence,
-            team.leads() ? Observers{&signals, run, &progress, &health, cache} : Observers{&signals});
+  const auto board = team.leads() ? std::make_unique<TensorBoard>(folder, learner.steps_done()) : nullptr;
+  Diagnostics diagnostics(learner, prepared.cadence(), prepared.diagnostics(), team.leads() ? folder : Path(),
+                          board.get());
+  // The run's folder comes after those that write in it: what a checkpoint counts as done must be there.
+  std::vector<Observer*> observers{&signals, &diagnostics};
+  if (team.leads()) observers.insert(observers.end(), {board.get(), run, &progress, &health, cache});
+  const bool done = train(learner, prepared.cadence(), observers);
   if (run != nullptr) run->finish_saving();
   return done ? 0 : signals.agreed;
 }
@@ -91,6 +95,12 @@ std::string opening_line(const Learner& learner, Table settings, int ranks) {
       ranks > 1 ? text(ranks, " ranks, each on ") : "",
       backend.is_cuda() ? backend.name() : fmt::format("{} threads of the {}", threads(), backend.name()),
       settings["precision"]);
+}
+
+std::string target_line(const Milestone& target) {
+  if (!target.step) return fmt::format("no evaluation reached {}%\n", target.accuracy);
+  return fmt::format("{}% was reached at step {}{}\n", target.accuracy, *target.step,
+                     target.seconds ? ", after " + duration(*target.seconds) : "");
 }
 
 // Only rank 0 has the run's folder.
@@ -144,7 +154,7 @@ int run_rank(Team& team, const TrainRequest& request, Config config) {
     notices += opening_line(learner, prepared.settings().in_force(), ranks);
     if (const int done = learner.steps_done(); done > 0)
       notices += fmt::format("continuing from step {}\n", done);
-    signal = train_with(team, learner, prepared.cadence(), run ? &*run : nullptr, &cache, notices);
+    signal = train_with(team, prepared, request.out, run ? &*run : nullptr, &cache, notices);
     // A launcher kills all ranks once one exits with a signal's status, so the save comes first.
     team.broadcast("");
   });
@@ -157,6 +167,8 @@ int run_rank(Team& team, const TrainRequest& request, Config config) {
     fmt::print("{} after {} steps; the model is {}\n",
                accuracy ? fmt::format("accuracy {:.2f}%", *accuracy) : "done", prepared.learner().steps(),
                (request.out / kModelFile).string());
+    if (const double target = prepared.diagnostics().target_accuracy; target > 0)
+      fmt::print("{}", target_line(Milestone::read(request.out, target)));
   }
   return signal != 0 ? 128 + signal : 0;
 }

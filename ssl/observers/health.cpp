@@ -1,4 +1,4 @@
-#include "ssl/health.h"
+#include "ssl/observers/health.h"
 
 #include <algorithm>
 

@@ -1,0 +1,59 @@
+// Measures, at each evaluation, what a run has learned and how good its pseudo-labels are
+// (docs/diagnostics.md). It changes nothing that training reads.
+#pragma once
+
+#include <chrono>
+
+#include "ssl/observers/snapshots.h"
+#include "ssl/observers/tensorboard.h"
+
+namespace conmatch {
+
+// The first evaluation that reached an accuracy.
+struct Milestone {
+  double accuracy;
+  std::optional<int> step{};
+  std::optional<double> seconds{};
+
+  // As the diagnostics in that run's folder have it.
+  static Milestone read(const Path& run, double accuracy);
+  void notice(const Row& evaluation);
+};
+
+// Predictions are made together, so every rank needs one. It must hear of a save before the checkpoint is
+// written.
+class Diagnostics final : public Observer {
+ public:
+  struct Options {
+    bool on;
+    double target_accuracy;  // 0 for none
+
+    explicit Options(Settings& settings);
+  };
+
+  // Drops from the folder `run` what is newer than the learner's present step. On all ranks but the first,
+  // `run` is empty and `board` is null.
+  Diagnostics(const Learner& learner, const Cadence& cadence, const Options& options, const Path& run,
+              TensorBoard* board);
+
+  void on_step(int step) override { step_ = step; }
+  void on_report(const Report& report) override;
+  void on_save() override;
+
+ private:
+  Row row_of_this_moment() const;
+
+  const Learner& learner_;
+  bool on_;
+  Path run_;
+  TensorBoard* board_;
+  Sample unlabeled_;
+  Snapshots snapshots_;
+  Journal evaluations_, saves_;
+  Milestone target_;
+  int step_ = learner_.steps_done();
+  std::optional<double> earlier_seconds_;  // of the processes before this one, if they are known
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace conmatch

@@ -1,0 +1,14 @@
+// The figures of diagnostics.jsonl, from predictions. docs/diagnostics.md defines them.
+#pragma once
+
+#include "ssl/evaluation.h"
+#include "ssl/journal.h"
+
+namespace conmatch {
+
+Row measure_test_set(const Evaluation& averaged, const Predictions& student, const std::vector<int>& labels);
+// A label may be -1. `thresholds` has one for each class, or none.
+Row measure_pseudo_labels(const Predictions& weak, const std::vector<int>& labels,
+                          const std::vector<float>& thresholds);
+
+}  // namespace conmatch

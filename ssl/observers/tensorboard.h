@@ -1,0 +1,23 @@
+// A run's scalars as a TensorBoard event file.
+#pragma once
+
+#include "ssl/journal.h"
+#include "ssl/trainer.h"
+
+namespace conmatch {
+
+class TensorBoard final : public Observer {
+ public:
+  // Drops the events after the step from which the run continues.
+  TensorBoard(const Path& folder, int steps_done);
+
+  void add(int step, const Readings& scalars);
+  void on_report(const Report& report) override;
+  void on_save() override { events_.sync(); }
+
+ private:
+  Journal events_;
+  bool begun_;
+};
+
+}  // namespace conmatch

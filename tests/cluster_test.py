@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import time
@@ -67,9 +68,7 @@ class MpiTest(RanksTest):
             self.wait_for_step(process, scope, 20)
             os.kill(children_of(process)[1], signal.SIGUSR1)
             self.assertIn("stopped and saved", self.finish(process, 128 + signal.SIGUSR1))
-            (self.folder / f"moved-{scope}").mkdir()
-            for path in (self.folder / scope).iterdir():
-                (self.folder / f"moved-{scope}" / path.name).write_bytes(path.read_bytes())
+            shutil.copytree(self.folder / scope, self.folder / f"moved-{scope}")
             self.finish(self.mpi(2, scope, *options))
             self.assert_same_results(scope, f"whole-{scope}")
         self.assertNotEqual(self.metrics("rank"), self.metrics("global"))

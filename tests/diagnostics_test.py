@@ -110,15 +110,16 @@ class DiagnosticsTest(ProgramTest):
             if method == "flexmatch":
                 self.assertTrue(0 < pairs["pseudo confident"][0] < 1)
 
-    def test_thresholds_are_those_that_the_next_step_uses(self):
-        each_step = ("--steps", 6, "--log-every", 1, "--eval-every", 1, "--set", "threshold=0.3")
-        for method in ("flexmatch", "less"):
-            self.train(method, "--method", method, *each_step)
+    def test_thresholds_are_those_that_training_uses(self):
+        each_step = ("--steps", 6, "--log-every", 1, "--eval-every", 1, "--set")
+        # FreeMatch moves its thresholds before it uses them, and the others after.
+        for method, lag in [("flexmatch", 1), ("less", 1), ("freematch", 0)]:
+            self.train(method, "--method", method, *each_step, "threshold=0.3" if lag else "state_momentum=0.5")
             ours = [np.mean(row["thresholds"]) for row in read_rows(self.folder / method)]
             used = [row["threshold"] for row in self.metrics(method)]
-            np.testing.assert_allclose(ours[:-1], used[1:], rtol=1e-5, equal_nan=False)
+            np.testing.assert_allclose(ours[: 6 - lag], used[lag:], rtol=1e-5, equal_nan=False)
             self.assertGreater(len(set(used)), 1)
-        self.train("fixmatch", "--method", "fixmatch", *each_step)
+        self.train("fixmatch", "--method", "fixmatch", *each_step, "threshold=0.3")
         self.assertEqual(read_rows(self.folder / "fixmatch")[-1]["thresholds"], [0.3] * 4)
 
     def test_mistakes_and_snapshots_name_their_images(self):
@@ -152,9 +153,9 @@ class DiagnosticsTest(ProgramTest):
 
         run = self.folder / "run"
         self.stop_at(20, signal.SIGTERM)
-        self.stop_at(125, signal.SIGKILL)
         for name, torn in [("diagnostics.jsonl", b'{"step":1'), (EVENTS, struct.pack("<Q", 1 << 60) + bytes(30))]:
             (run / name).write_bytes((run / name).read_bytes() + torn)
+        self.stop_at(125, signal.SIGKILL)
         for stale in ("199.safetensors", "198.safetensors.partial"):
             (run / "features" / stale).touch()
         rows = read_rows(self.folder / "whole")
@@ -185,14 +186,27 @@ class DiagnosticsTest(ProgramTest):
             _, err = self.train("run", *LONG, status=1)
             self.assertIn(f"run/{name.removesuffix('.partial')}: No space left on device", err)
             (run / name).unlink(missing_ok=True)
-        out, _ = self.train("run", *LONG, "--eval-every", 4, "--set", "target_accuracy=1")
+        out, _ = self.train("run", *LONG, "--set", "target_accuracy=1")
         self.assertRegex(out, r"1% was reached at step \d+\n")
         self.assertNotIn("seconds", read_rows(run)[-1])
-        self.assertLessEqual(len(self.snapshots("run")), 4)
+
+    def test_another_cadence_leaves_one_snapshot_for_each_fifth(self):
+        self.stop_at(15, signal.SIGTERM)
+        self.train("run", *LONG, "--eval-every", 39)
+        self.assertEqual(sorted(int(name.split(".")[0]) // 40 for name in self.snapshots("run")), list(range(6)))
 
     def test_what_cannot_be_measured_is_absent(self):
-        self.train("all", "--steps", 2, "--labels", 0)
-        self.assertNotIn("pseudo_labels", read_rows(self.folder / "all")[-1])
+        def last_row(run, *more):
+            self.train(run, "--steps", 1, *more)
+            return read_rows(self.folder / run)[-1]
+
+        self.assertNotIn("pseudo_labels", last_row("all", "--labels", 0))
+        more = ("--unlabeled", self.textures("more", 60, 4, 12))
+        self.assertEqual(set(last_row("none", "--labels", 0, *more)["pseudo_labels"]), {"images", "known", "confident"})
+        some = last_row("some", *more)["pseudo_labels"]
+        a, _ = read_arrays(self.folder / "some/predictions.safetensors")
+        self.assertEqual((some["images"], some["known"]), (200, 192))
+        self.assertAlmostEqual(some["accuracy"], 100 * np.sum(a["pseudo/guess"] == a["pseudo/label"]) / 192, 3)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import unittest
 from program import ProgramTest
 
 RUN = ("--data", "data", "--labels", 8, "--model", "wrn-10-1", "--batch", 8, "--mu", 1, "--steps", 9)
-SETTINGS = ("encoder_steps=3", "estimator_steps=3", "ramp=4", "log_every=1", "eval_every=9")
+SETTINGS = ("encoder_steps=3", "estimator_steps=3", "ramp=4", "log_every=1", "eval_every=9", "diagnostics=false")
 
 
 class EmulatedTest(ProgramTest):

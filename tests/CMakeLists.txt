@@ -46,6 +46,11 @@ conmatch_add_script(cli)
 conmatch_add_script(bench_cli)
 conmatch_add_script(faults)
 
+target_sources(conmatch_test_cases PRIVATE fuzz/parsers_test.cpp fuzz/targets.cpp)
+conmatch_add_suites(conmatch-tests cpu parsers)
+conmatch_add_script(benchmarks)
+conmatch_add_script(fetch)
+
 find_program(CONMATCH_MPIRUN mpirun)
 if(CONMATCH_MPIRUN)
   conmatch_add_script(cluster)

@@ -1,4 +1,5 @@
 // The `conmatch` program: flags in, one command out, and any failure as one line.
+#include "tools/cli/fetch.h"
 #include "tools/cli/flags.h"
 
 namespace conmatch {
@@ -88,6 +89,22 @@ void add_suggest(Program& program) {
   command.footer("Example:\n  conmatch suggest runs/photos more-photos --count 50 --csv next.csv");
 }
 
+void add_fetch(Program& program, CLI::App& data) {
+  auto [command, request] = program.add("fetch", "Download a benchmark", fetch_command, &data);
+  command
+      .add_option("NAME", request.name, "cifar10, cifar100, svhn, svhn-extra, stl10, mnist or fashion-mnist")
+      ->required()
+      ->type_name("");
+  command.add_option("--mirror", request.mirror, "The folder on another server that has the same files")
+      ->type_name("URL");
+  command
+      .add_option("--checksums", request.checksums, "Other MD5s than the publisher's, as md5sum prints them")
+      ->type_name("FILE");
+  command.footer(
+      "It goes to $CONMATCH_DATA/NAME, or else $XDG_DATA_HOME/conmatch/NAME.\n\n"
+      "Example:\n  conmatch data fetch cifar10");
+}
+
 void add_list(Program& program) {
   auto [command, what] = program.add("list", "Show the methods, the models or the recipes", list_command);
   command.add_option("WHAT", what)->required()->check(CLI::IsMember({"methods", "models", "recipes"}));
@@ -101,6 +118,9 @@ int run(int argc, char** argv) {
   add_eval(program);
   add_predict(program);
   add_suggest(program);
+  CLI::App& data =
+      *program.app.add_subcommand("data", "Fetch, inspect or preview data")->require_subcommand(1);
+  add_fetch(program, data);
   add_list(program);
   if (!parse(program.app, argc, argv)) return 0;
   for (const auto& [command, action] : program.actions) {

@@ -31,5 +31,9 @@ function(conmatch_optional name source header library package)
 endfunction()
 
 # For benchmarks.
+conmatch_optional(ARCHIVE archive.cpp archive.h archive libarchive-dev)
+conmatch_optional(MATIO mat.cpp matio.h matio libmatio-dev)
+conmatch_optional(CURL download.cpp curl/curl.h curl libcurl4-openssl-dev)
+conmatch_optional(MD5 download.cpp md5.h md libmd-dev)
 
 # For image files.

@@ -1,0 +1,25 @@
+// Which data set a path means, by the names of the files in it or around it.
+#pragma once
+
+#include "data/formats/format.h"
+
+namespace conmatch {
+
+struct Found {
+  const DataFormat* format;
+  Files files;
+};
+
+struct Owner {
+  const DataFormat* format = nullptr;
+  Role role = Role::kNone;
+};
+Owner owner_of(const Path& file);
+
+// No copy, one, or several that may be the same data: only their contents can tell. Throws if they cannot be.
+// Without `extra`, files of extra images are left out.
+std::vector<Found> find_copies(const Path& source, bool extra);
+
+[[noreturn]] void fail_for_several(const Path& source, const Found& one, const Found& other);
+
+}  // namespace conmatch

@@ -1,0 +1,110 @@
+#include "data/libraries/archive.h"
+
+#ifdef CONMATCH_ARCHIVE
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/error.h"
+
+namespace conmatch {
+namespace {
+
+constexpr int kPiece = 1 << 18;
+
+// libarchive does not verify a gzip stream's CRC. So tar files reach it through zlib, which does, and which
+// passes on unchanged what is not gzip.
+struct Gunzip {
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file;
+  std::vector<char> piece = std::vector<char>(kPiece);
+
+  int read() { return gzread(file.get(), piece.data(), kPiece); }
+
+  bool is_sound() const {
+    int status = Z_OK;
+    gzerror(file.get(), &status);
+    return status == Z_OK;
+  }
+
+  static la_ssize_t feed(archive*, void* self, const void** start) {
+    *start = static_cast<Gunzip*>(self)->piece.data();
+    return static_cast<Gunzip*>(self)->read();
+  }
+};
+
+bool is_hidden(const Path& member) {
+  return std::any_of(member.begin(), member.end(),
+                     [](const Path& part) { return part != ".." && part.string().starts_with('.'); });
+}
+
+}  // namespace
+
+std::map<Path, File> unpack(const File& packed,
+                            const std::function<Choice(const Path& member, int64_t size)>& choose) {
+  require(!packed.bytes().empty(), packed.name, " is empty");
+  Gunzip gunzip{{gzopen(packed.path.c_str(), "rb"), gzclose}};
+  require(gunzip.file != nullptr, "cannot read ", packed.name);
+  const std::unique_ptr<archive, int (*)(archive*)> owner(archive_read_new(), archive_read_free);
+  archive* reader = owner.get();
+  const auto check = [&](bool done) {
+    if (done) return;
+    const char* cause = archive_error_string(reader);
+    fail(packed.name, " is truncated or damaged: ", cause != nullptr ? cause : "it does not unpack");
+  };
+  const bool zip = packed.bytes().starts_with("PK");
+  if (zip) {
+    archive_read_support_format_zip_seekable(reader);
+    check(archive_read_open_filename(reader, packed.path.c_str(), kPiece) == ARCHIVE_OK);
+  } else {
+    archive_read_support_format_tar(reader);
+    archive_read_support_filter_xz(reader), archive_read_support_filter_bzip2(reader);
+    check(archive_read_open(reader, &gunzip, nullptr, Gunzip::feed, nullptr) == ARCHIVE_OK);
+  }
+
+  std::map<Path, File> kept;
+  std::vector<char> piece(kPiece);
+  double total = 0;
+  archive_entry* entry = nullptr;
+  for (int status = 0; (status = archive_read_next_header(reader, &entry)) != ARCHIVE_EOF;) {
+    check(status == ARCHIVE_OK || status == ARCHIVE_WARN);  // it warns of names outside the locale
+    const char* name = archive_entry_pathname(entry);
+    const Path member = Path(name != nullptr ? name : "").lexically_normal().relative_path();
+    const int64_t size = std::max<int64_t>(archive_entry_size(entry), 0);
+    const bool is_file = archive_entry_filetype(entry) == AE_IFREG && !is_hidden(member);
+    const Choice choice = is_file ? choose(member, size) : Choice::kSkip;
+    if (choice == Choice::kStop) return kept;
+    total += 512;  // a header, so that empty members count too
+    if (choice == Choice::kKeep || !zip) total += static_cast<double>(size);  // a zip skips without unpacking
+    require_modest(packed, total);
+    if (choice == Choice::kSkip) continue;
+
+    File file = File::in_memory((Path(packed.name) / member).string());
+    for (int64_t left = size, got = 0; (got = archive_read_data(reader, piece.data(), kPiece)) != 0;) {
+      left -= got;
+      check(got > 0 && left >= 0);
+      file.append({piece.data(), static_cast<size_t>(got)});
+    }
+    kept.insert_or_assign(member, std::move(file));
+  }
+  if (zip) return kept;
+  while (gunzip.read() > 0) require_modest(packed, total += kPiece);  // the CRC comes last
+  check(gunzip.is_sound());
+  return kept;
+}
+
+}  // namespace conmatch
+
+#else
+
+#include "data/libraries/absent.h"
+
+std::map<conmatch::Path, conmatch::File> conmatch::unpack(
+    const File& packed, const std::function<Choice(const Path&, int64_t)>&) {
+  fail_without("ARCHIVE", "reading " + packed.name);
+}
+
+#endif

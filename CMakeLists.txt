@@ -78,6 +78,7 @@ conmatch_add_objects(conmatch_cluster
 file(GLOB commands CONFIGURE_DEPENDS tools/cli/*.cpp tools/export/*.cpp tools/report/*.cpp tools/sweep/*.cpp)
 list(FILTER commands EXCLUDE REGEX "/cli/(flags|plan_cache|request)[.]cpp$")
 conmatch_add_objects(conmatch_cli ${commands})
+include(tools/cmake/report.cmake)
 conmatch_add_objects(conmatch_measure
   tools/bench/launches.cpp tools/bench/measure.cpp tools/bench/op_inputs.cpp tools/bench/op_table.cpp)
 conmatch_add_objects(conmatch_bench tools/bench/kernels.cpp tools/bench/main.cpp tools/bench/step.cpp)

@@ -45,6 +45,7 @@ endfunction()
 conmatch_add_script(cli)
 conmatch_add_script(bench_cli)
 conmatch_add_script(faults)
+conmatch_add_script(report)
 
 find_program(CONMATCH_MPIRUN mpirun)
 if(CONMATCH_MPIRUN)

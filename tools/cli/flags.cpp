@@ -41,13 +41,6 @@ constexpr Flag kSettingFlags[] = {
     {"save-every", "N", "Steps between checkpoints"},
 };
 
-void add_threads_flag(CLI::App& command) {
-  command
-      .add_option_function<int>("--threads", set_threads, "CPU threads; results do not depend on it [all]")
-      ->check(CLI::Range(1, kMostThreads).description(""))
-      ->type_name("N");
-}
-
 void add_setting_flags(CLI::App& command, std::span<const Flag> flags, Table& settings) {
   for (const Flag& flag : flags) {
     std::string key = flag.name;
@@ -58,6 +51,13 @@ void add_setting_flags(CLI::App& command, std::span<const Flag> flags, Table& se
 }
 
 }  // namespace
+
+void add_threads_flag(CLI::App& command) {
+  command
+      .add_option_function<int>("--threads", set_threads, "CPU threads; results do not depend on it [all]")
+      ->check(CLI::Range(1, kMostThreads).description(""))
+      ->type_name("N");
+}
 
 void add_data_flags(CLI::App& command, Table& settings) { add_setting_flags(command, kDataFlags, settings); }
 

@@ -8,6 +8,7 @@
 namespace conmatch {
 
 void set_up(CLI::App& app, const char* examples);
+void add_threads_flag(CLI::App& command);
 // --device, --precision and --threads
 void add_device_flags(CLI::App& command, std::string& device, std::string& precision);
 // Those of `train` that say what the data is.

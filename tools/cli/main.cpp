@@ -1,5 +1,6 @@
 // The `conmatch` program: flags in, one command out, and any failure as one line.
 #include "tools/cli/flags.h"
+#include "tools/report/report.h"
 
 namespace conmatch {
 namespace {
@@ -88,6 +89,17 @@ void add_suggest(Program& program) {
   command.footer("Example:\n  conmatch suggest runs/photos more-photos --count 50 --csv next.csv");
 }
 
+void add_report(Program& program) {
+  auto [command, request] = program.add("report", "Show what runs did, in one HTML file", report_command);
+  command.add_option("RUN", request.runs, "Runs' folders, finished or not")
+      ->required()
+      ->type_name("")
+      ->take_all();
+  command.add_option("--out", request.out, "The page to write")->required()->type_name("FILE.html");
+  add_threads_flag(command);
+  command.footer("Example:\n  conmatch report runs/digits runs/digits-supervised --out digits.html");
+}
+
 void add_list(Program& program) {
   auto [command, what] = program.add("list", "Show the methods, the models or the recipes", list_command);
   command.add_option("WHAT", what)->required()->check(CLI::IsMember({"methods", "models", "recipes"}));
@@ -101,6 +113,7 @@ int run(int argc, char** argv) {
   add_eval(program);
   add_predict(program);
   add_suggest(program);
+  add_report(program);
   add_list(program);
   if (!parse(program.app, argc, argv)) return 0;
   for (const auto& [command, action] : program.actions) {

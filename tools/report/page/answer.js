@@ -1,0 +1,85 @@
+// What the report opens with: the accuracy, and whether the unlabeled images helped.
+
+const accuracyOf = (run) => run.metrics.evaluated.accuracy;
+const stepOf = (run) => run.metrics.last.step ?? 0;
+const testSize = (run) => parseInt(run.record.test_images ?? "0");
+const isFinished = (run) => stepOf(run) >= Number(run.settings.steps);
+const isSupervised = (run) => run.settings.method === "supervised";
+const sameTest = (a, b) => ["test_images", "test_labels"].every((key) => a.record[key] === b.record[key]);
+const mostAccurate = (runs) => least(runs, (run) => -accuracyOf(run));
+
+// Why a difference between two runs could not be put down to the unlabeled images. The training sets may
+// differ, since a supervised run has no use for --unlabeled.
+function obstacles(a, b) {
+  return [
+    !sameTest(a, b) && "test images",
+    (!a.split || a.split.checksum !== b.split?.checksum) && "labeled images",
+    a.settings.model !== b.settings.model && "network",
+    a.record.init_weights !== b.record.init_weights && "starting weights",
+  ].filter(Boolean);
+}
+
+// Half the 95% interval of the difference of two accuracies, in points (Agresti and Caffo, 2000). It takes
+// the two as independent, which errs on the wide side: models tend to fail on the same images.
+function noise(a, b) {
+  const n = testSize(a), variance = (run) => {
+    const p = ((accuracyOf(run) / 100) * n + 1) / (n + 2);
+    return (p * (1 - p)) / (n + 2);
+  };
+  return 196 * Math.sqrt(variance(a) + variance(b));
+}
+
+function verdict(run, baselines) {
+  const fair = baselines.filter((other) => obstacles(run, other).length === 0);
+  if (fair.length === 0) {
+    const nearest = least(baselines, (other) => obstacles(run, other).length);
+    return ["Not comparable.", `${run.name} and the supervised run ${nearest.name} differ in their ${obstacles(run, nearest).join(" and ")}.`];
+  }
+  const baseline = mostAccurate(fair), gain = accuracyOf(run) - accuracyOf(baseline), margin = noise(run, baseline);
+  const clear = Math.abs(gain) > margin, unfinished = [run, baseline].filter((one) => !isFinished(one));
+  const differences = ["steps", "batch", "lr", "flip"].filter((key) => run.settings[key] !== baseline.settings[key])
+    .map((key) => `${key} (${run.settings[key]} against ${baseline.settings[key]})`);
+  const lead = !clear ? "No clear difference" : gain > 0 ? "The unlabeled images helped" : "The unlabeled images hurt";
+  return [
+    unfinished.length > 0 ? `${lead}, so far.` : `${lead}.`,
+    `${run.name} is ${Math.abs(gain).toFixed(2)} points ${gain < 0 ? "below" : "above"} ${baseline.name} ` +
+    `(${percent(accuracyOf(baseline))}), which had the same labels alone. That is ${clear ? "beyond" : "within"} ` +
+    `the noise of ${whole(testSize(run))} test images (±${margin.toFixed(2)}).` +
+    (differences.length > 0 ? ` The two also differ in ${differences.join(" and ")}.` : "") +
+    unfinished.map((one) => ` ${one.name} is unfinished.`).join(""),
+  ];
+}
+
+function headline(run) {
+  if (testSize(run) === 0) return `${run.name} has no test set, so no accuracy`;
+  if (accuracyOf(run) === undefined) return `${run.name} has not been evaluated yet`;
+  const labels = run.split ? ` from ${whole(run.split.labels)} labels` : "";
+  const when = isFinished(run) ? "" : `, at step ${whole(run.metrics.evaluated.step)} of ${whole(run.settings.steps)}`;
+  return `${run.name}: ${percent(accuracyOf(run))} accuracy${labels}${when}`;
+}
+
+function answer(parent, runs) {
+  const scored = runs.filter((run) => accuracyOf(run) !== undefined);
+  const baselines = scored.filter(isSupervised), others = scored.filter((run) => !isSupervised(run));
+  const rivals = others.length > 0 ? others : scored;
+  const first = rivals.length > 0 ? mostAccurate(rivals.filter((run) => sameTest(run, rivals[0]))) : runs[0];
+  document.title = html(parent, "h1", headline(first)).textContent;
+
+  for (const run of baselines.length > 0 ? others.sort((a, b) => (b === first) - (a === first)) : []) {
+    const [lead, reasons] = verdict(run, baselines), line = html(parent, "p", undefined, { class: "verdict" });
+    html(line, "strong", `${lead} `);
+    html(line, "span", reasons);
+  }
+  const aside = (words) => html(parent, "p", words, { class: "aside" });
+  if (testSize(first) === 0) aside("To measure one, train with --test PATH or --holdout 0.2.");
+  if (others.length > 0 && baselines.length > 0) aside("Another seed or another draw of the labels can move a result by more than that noise.");
+  if (others.length > 0 && baselines.length === 0)
+    aside("To see whether the unlabeled images helped, add a run with --method supervised on the same data and labels, once it has been evaluated.");
+
+  table(parent, ["run", "method", "network", "labels", "steps", "accuracy", "best on test", "test images"], runs.map((run) => [
+    run.name, run.settings.method, run.settings.model, run.split && whole(run.split.labels),
+    isFinished(run) ? whole(stepOf(run)) : `${whole(stepOf(run))} of ${whole(run.settings.steps)}`,
+    percent(accuracyOf(run)), percent(run.metrics.records.at(-1)?.accuracy), whole(testSize(run)),
+  ]));
+  for (const note of runs.flatMap((run) => run.notes)) html(parent, "p", note, { class: "warning" });
+}

@@ -1,0 +1,115 @@
+#include "tools/report/report.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+
+#include "kernels/error.h"
+#include "ssl/run_lock.h"
+#include "ssl/settings.h"
+#include "tools/report/pictures.h"
+
+namespace conmatch {
+namespace {
+
+constexpr std::string_view kPage =
+#include <report_page.inc>
+    ;
+constexpr std::string_view kPlaceOfRuns = "{{runs}}";
+// The maps are what takes time, so all runs share so many. Runs after as many have no pictures at all.
+constexpr int kMostRuns = 100, kMostMaps = 12;
+
+Config config_of(const Path& run) {
+  require(exists(run), "there is no run ", run.string());
+  require(is_directory(run), run.string(), " is a file; name a run's folder, the --out of conmatch train");
+  if (!exists(run / kConfigFile)) {
+    for (const Path inner : std::filesystem::directory_iterator(run)) {
+      require(!exists(inner / kConfigFile), run.string(),
+              " is not a run but holds runs; name those, such as ", inner.string());
+    }
+    fail(run.string(), " is not a run, or has not made its first step: it has no ", kConfigFile);
+  }
+  Config config = read_toml(run / kConfigFile);
+  require(config.contains("record"), run.string(), " is not a run: its ", kConfigFile,
+          " was not written by conmatch");
+  return config;
+}
+
+// Each folder once, called by what is left of its path without the part that all share.
+std::vector<std::pair<Path, std::string>> named(const std::vector<Path>& folders) {
+  const auto full = [](const Path& folder) { return absolute(folder / "").lexically_normal().parent_path(); };
+  Path shared = full(folders.front()).parent_path();
+  for (const Path& folder : folders) {
+    while (*full(folder).parent_path().lexically_relative(shared).begin() == "..")
+      shared = shared.parent_path();
+  }
+  std::vector<std::pair<Path, std::string>> runs;
+  for (const Path& folder : folders) {
+    if (std::ranges::none_of(runs, [&](const auto& run) { return equivalent(run.first, folder); }))
+      runs.emplace_back(folder, full(folder).lexically_relative(shared).string());
+  }
+  return runs;
+}
+
+// Runs with the same checksum had the same labels.
+Json split_in(const Path& path) {
+  const std::string split = read_file(path);
+  return {{"labels", std::ranges::count(split, '\n') - 1},
+          {"checksum", crc32_z(0, reinterpret_cast<const Bytef*>(split.data()), split.size())}};
+}
+
+Json gather(const Path& folder, const std::string& name, int maps) {
+  Config config = config_of(folder);
+  Json run{{"name", name}, {"settings", config[""]}, {"record", config["record"]}, {"notes", Json::array()}};
+  const auto note = [&](const std::string& words) { warn(words), run["notes"].push_back(words); };
+  // What is damaged costs only its own part of the report.
+  const auto add = [&](const char* key, const std::function<Json()>& read) {
+    try {
+      run[key] = read();
+    } catch (const Error& error) {
+      note(text(error.what(), "; the report goes without it"));
+    }
+  };
+  for (const auto& [key, file] : {std::pair("metrics", kMetricsFile), {"diagnostics", "diagnostics.jsonl"}}) {
+    run[key] = read_log(folder / file);
+    if (const int64_t lines = run[key]["skipped"]; lines > 0)
+      note(text("skipped ", lines, lines == 1 ? " line" : " lines", " of ", (folder / file).string(),
+                ": torn, damaged or out of order"));
+  }
+  if (exists(folder / "split.csv")) add("split", [&] { return split_in(folder / "split.csv"); });
+  add("predictions", [&] { return read_predictions(folder, maps > 0); });
+  add("maps", [&] { return map_features(folder, maps); });
+  return run;
+}
+
+// Inside a script element only "<" can begin markup, and in JSON it occurs only in strings.
+std::string page_of(const Json& runs) {
+  std::string escaped;
+  for (const char letter : runs.dump(-1, ' ', false, Json::error_handler_t::replace))
+    letter == '<' ? escaped += "\\u003c" : escaped += letter;
+  return std::string(kPage).replace(kPage.find(kPlaceOfRuns), kPlaceOfRuns.size(), escaped);
+}
+
+}  // namespace
+
+int report_command(const ReportRequest& request) {
+  const Path& out = request.out;
+  require<UsageError>(out.extension() == ".html" || out.extension() == ".htm",
+                      "--out must name a file that ends in .html, not ", out.string());
+  require<UsageError>(request.runs.size() <= kMostRuns, "a report takes up to ", kMostRuns, " runs, not ",
+                      request.runs.size());
+  require(!out.has_parent_path() || is_directory(out.parent_path()), "cannot write ", out.string(),
+          ": there is no folder ", out.parent_path().string());
+  for (const Path& folder : request.runs) config_of(folder);  // refuse before the slow part
+
+  const auto folders = named(request.runs);
+  const int maps = std::max(1, kMostMaps / static_cast<int>(folders.size()));
+  Json runs = Json::array();
+  for (const auto& [folder, name] : folders)
+    runs.push_back(gather(folder, name, runs.size() < kMostMaps ? maps : 0));
+  write_file(out, page_of(runs));
+  puts(out.c_str());
+  return 0;
+}
+
+}  // namespace conmatch

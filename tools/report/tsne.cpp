@@ -1,0 +1,161 @@
+// Attraction acts between near neighbours only. Repulsion is exact, over all pairs: at a few thousand points,
+// vectors make that faster than a Barnes-Hut tree. The schedule is scikit-learn's.
+#include "tools/report/tsne.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "kernels/cpu/simd.h"
+#include "kernels/philox.h"
+
+namespace conmatch {
+namespace {
+
+constexpr int kPerplexity = 30, kNeighbours = 3 * kPerplexity;
+constexpr int kIterations = 1000, kEarlyIterations = 250;
+constexpr float kExaggeration = 12, kFirstSpread = 1e-4F;
+
+struct Link {
+  int to;
+  float value;
+};
+using Links = std::vector<Link>;
+
+float total(auto vector) {
+  float sum = 0;
+  for (int lane = 0; lane < cpu::kLanesOf<decltype(vector)>; ++lane) sum += vector[lane];
+  return sum;
+}
+
+// Of row i, with their squared distances, the nearest first.
+Links neighbours(std::span<const float> features, int width, int i) {
+  const int count = static_cast<int>(features.size() / width);
+  Links all;
+  for (int j = 0; j < count; ++j) {
+    float distance = 0;
+#pragma omp simd reduction(+ : distance)
+    for (int k = 0; k < width; ++k) {
+      const float difference = features[i * width + k] - features[j * width + k];
+      distance += difference * difference;
+    }
+    if (j != i) all.push_back({j, distance});
+  }
+  const auto last = all.begin() + std::min(kNeighbours, count - 1);
+  std::ranges::partial_sort(all, last, {}, [](Link link) { return std::pair(link.value, link.to); });
+  return {all.begin(), last};
+}
+
+// Turns distances into p(j | i), a Gaussian whose width is bisected until it has the perplexity.
+Links conditional(const Links& distances) {
+  Links p = distances;
+  double low = -80, high = 80;  // the precision's logarithm
+  for (int round = 0; round < 30; ++round) {
+    const double middle = (low + high) / 2, precision = std::exp(middle);
+    double sum = 0, energy = 0;
+    for (size_t j = 0; j < p.size(); ++j) {
+      const double exponent = precision * (distances[j].value - distances[0].value);
+      p[j].value = static_cast<float>(std::exp(-exponent));
+      sum += p[j].value, energy += p[j].value * exponent;
+    }
+    for (Link& link : p) link.value /= static_cast<float>(sum);
+    (std::log(sum) + energy / sum > std::log(kPerplexity) ? low : high) = middle;
+  }
+  return p;
+}
+
+// p_ij = (p(j | i) + p(i | j)) / 2n
+std::vector<Links> affinities(std::span<const float> features, int width, int count) {
+  std::vector<Links> p(count);
+#pragma omp parallel for
+  for (int i = 0; i < count; ++i) p[i] = conditional(neighbours(features, width, i));
+  std::vector<std::map<int, float>> joint(count);
+  for (int i = 0; i < count; ++i) {
+    for (const auto [j, value] : p[i]) joint[i][j] += value, joint[j][i] += value;
+  }
+  for (int i = 0; i < count; ++i) {
+    p[i].clear();
+    for (const auto& [j, value] : joint[i]) p[i].push_back({j, value / static_cast<float>(2 * count)});
+  }
+  return p;
+}
+
+// With w_ij = 1 / (1 + |y_i - y_j|^2), the sums over j of p w (y_i - y_j), of w^2 (y_i - y_j), and of w.
+struct Forces {
+  float pull[2], push[2], weight;
+};
+
+template <class V>
+Forces forces_on(int i, const Plane& at, const Links& p) {
+  const float x = at.x[i], y = at.y[i];
+  Forces forces{{}, {}, -1};  // the sum below counts the point itself
+  for (const auto [j, value] : p) {
+    const float dx = x - at.x[j], dy = y - at.y[j], pw = value / (1 + dx * dx + dy * dy);
+    forces.pull[0] += pw * dx, forces.pull[1] += pw * dy;
+  }
+  int j = 0;
+  const auto repel = [&]<class W>(W) {
+    W push_x{}, push_y{}, weight{};
+    for (; j + cpu::kLanesOf<W> <= std::ssize(at.x); j += cpu::kLanesOf<W>) {
+      const W dx = x - cpu::load<W>(&at.x[j]), dy = y - cpu::load<W>(&at.y[j]);
+      const W w = 1 / (1 + dx * dx + dy * dy);
+      push_x += w * w * dx, push_y += w * w * dy, weight += w;
+    }
+    forces.push[0] += total(push_x), forces.push[1] += total(push_y), forces.weight += total(weight);
+  };
+  repel(V{}), repel(cpu::Floats<1>{});
+  return forces;
+}
+
+// So small that every point feels every other. The noise parts points that `like` has in one place.
+std::vector<float> first_places(const std::vector<float>& like, int count, const char* axis) {
+  Random random(RandomKey{0} / axis);
+  const bool follows = std::ssize(like) == count;
+  const float squares = std::inner_product(like.begin(), like.end(), like.begin(), 1e-30F);
+  const float spread = std::sqrt(squares / static_cast<float>(count));
+  std::vector<float> places(count);
+  for (int i = 0; i < count; ++i)
+    places[i] = kFirstSpread * (follows ? like[i] / spread + random.normal() / 100 : random.normal());
+  return places;
+}
+
+// One coordinate's momentum, and a gain that grows while its gradient keeps its sign.
+struct Motion {
+  float velocity = 0, gain = 1;
+
+  float step(float gradient, float momentum, float rate) {
+    gain = std::max(0.01F, velocity * gradient < 0 ? gain + 0.2F : gain * 0.8F);
+    return velocity = momentum * velocity - rate * gain * gradient;
+  }
+};
+
+}  // namespace
+
+Plane tsne(std::span<const float> features, int width, const Plane& like) {
+  const int count = static_cast<int>(features.size() / width);
+  Plane at{first_places(like.x, count, "x"), first_places(like.y, count, "y")};
+  if (count < 2) return at;
+  const std::vector<Links> p = affinities(features, width, count);
+  const cpu::InstructionSet set = cpu::supported_instruction_sets().front();
+  const float rate = std::max(50.0F, static_cast<float>(count) / kExaggeration / 4);
+  std::vector<Forces> forces(count);
+  std::vector<std::array<Motion, 2>> motions(count);
+  for (int iteration = 0; iteration < kIterations; ++iteration) {
+#pragma omp parallel for
+    for (int i = 0; i < count; ++i)
+      cpu::run_task(set, [&]<class V>(V) { forces[i] = forces_on<V>(i, at, p[i]); });
+    double z = 0;
+    for (const Forces& f : forces) z += f.weight;
+    const bool early = iteration < kEarlyIterations;
+    for (int i = 0; i < count; ++i) {
+      for (const int axis : {0, 1}) {
+        const double gradient = (early ? kExaggeration : 1) * forces[i].pull[axis] - forces[i].push[axis] / z;
+        (axis == 0 ? at.x : at.y)[i] +=
+            motions[i][axis].step(static_cast<float>(4 * gradient), early ? 0.5F : 0.8F, rate);
+      }
+    }
+  }
+  return at;
+}
+
+}  // namespace conmatch

@@ -13,7 +13,9 @@ from PIL import Image
 from program import ProgramTest
 from safetensors.numpy import save_file
 from sklearn.manifold import TSNE, trustworthiness
+from threadpoolctl import threadpool_limits
 
+threadpool_limits(1)  # other tests share the cores
 AWKWARD = ["</script><script>alert(1)", "<!--<script>", "<img src=x>", "a&amp;'\"", "{{runs}}", "猫\x01"]
 
 
@@ -75,7 +77,7 @@ class Gathering(ReportTest):
         self.assertEqual([one["step"] for one in maps], [9, 20])
         for one, features in zip(maps, snapshots.values(), strict=True):
             ours = trustworthiness(features, np.c_[one["x"], one["y"]])
-            theirs = trustworthiness(features, TSNE(perplexity=30, random_state=0, n_jobs=1).fit_transform(features))
+            theirs = trustworthiness(features, TSNE(perplexity=30, random_state=0).fit_transform(features))
             self.assertLess(abs(ours - theirs), 0.02)
         self.assertEqual(self.report(run, "--threads", 3)[0]["maps"], maps)
 
@@ -219,7 +221,7 @@ class Page(ReportTest):
         self.assertIn("<b>caf\ufffd: 50.00%", self.show(run, width=360))
         self.assertEqual(self.each("main b, img, script", "tagName"), ["SCRIPT", "SCRIPT"])
         self.assertTrue(self.hover("image").startswith(f"{AWKWARD[0]}\npredicted: {AWKWARD[0]}\n"))
-        self.assertIn(AWKWARD[2], self.each("#mistakes text", "textContent"))
+        self.assertIn("{{runs}}", self.each("#mistakes text", "textContent"))
         for url, image in zip(self.each("image", "getAttribute('href')"), images, strict=True):
             shown = Image.open(io.BytesIO(base64.b64decode(url.split(",")[1])))
             np.testing.assert_array_equal(shown.convert("RGB"), image)

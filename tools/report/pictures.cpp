@@ -80,7 +80,7 @@ Json mistakes_in(ArrayFile& file) {
 std::vector<std::pair<int64_t, Path>> snapshots_of(const Path& run) {
   std::vector<std::pair<int64_t, Path>> all;
   if (!is_directory(run / "features")) return all;
-  for (const Path path : std::filesystem::directory_iterator(run / "features")) {
+  for (const Path& path : std::filesystem::directory_iterator(run / "features")) {
     const int64_t step = std::strtoll(path.stem().c_str(), nullptr, 10);
     if (path.filename() == text(step, ".safetensors")) all.emplace_back(step, path);
   }

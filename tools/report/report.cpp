@@ -23,7 +23,7 @@ Config config_of(const Path& run) {
   require(exists(run), "there is no run ", run.string());
   require(is_directory(run), run.string(), " is a file; name a run's folder, the --out of conmatch train");
   if (!exists(run / kConfigFile)) {
-    for (const Path inner : std::filesystem::directory_iterator(run)) {
+    for (const Path& inner : std::filesystem::directory_iterator(run)) {
       require(!exists(inner / kConfigFile), run.string(),
               " is not a run but holds runs; name those, such as ", inner.string());
     }

@@ -144,7 +144,7 @@ Plane tsne(std::span<const float> features, int width, const Plane& like) {
 #pragma omp parallel for
     for (int i = 0; i < count; ++i)
       cpu::run_task(set, [&]<class V>(V) { forces[i] = forces_on<V>(i, at, p[i]); });
-    double z = 0;
+    double z = 1e-3;  // the weights of two or three points far apart would round to nothing
     for (const Forces& f : forces) z += f.weight;
     const bool early = iteration < kEarlyIterations;
     for (int i = 0; i < count; ++i) {

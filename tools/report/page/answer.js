@@ -76,10 +76,11 @@ function answer(parent, runs) {
   if (others.length > 0 && baselines.length === 0)
     aside("To see whether the unlabeled images helped, add a run with --method supervised on the same data and labels, once it has been evaluated.");
 
-  table(parent, ["run", "method", "network", "labels", "steps", "accuracy", "best on test", "test images"], runs.map((run) => [
-    run.name, run.settings.method, run.settings.model, run.split && whole(run.split.labels),
+  const headings = ["run", "accuracy", "best on test", "method", "network", "labels", "steps", "test images"];
+  table(parent, headings, runs.map((run) => [
+    run.name, percent(accuracyOf(run)), percent(run.metrics.records.at(-1)?.accuracy), run.settings.method, run.settings.model, run.split && whole(run.split.labels),
     isFinished(run) ? whole(stepOf(run)) : `${whole(stepOf(run))} of ${whole(run.settings.steps)}`,
-    percent(accuracyOf(run)), percent(run.metrics.records.at(-1)?.accuracy), whole(testSize(run)),
+    whole(testSize(run)),
   ]));
   for (const note of runs.flatMap((run) => run.notes)) html(parent, "p", note, { class: "warning" });
 }

@@ -34,8 +34,8 @@ function frame(svg, width, top, range, label) {
 function markStages(svg, plot, x, stages) {
   const taken = [];
   // The widest first, as only some names have room.
-  for (const { name, first, last } of [...stages].sort((a, b) => b.last - b.first - (a.last - a.first))) {
-    if (first > 0) shape(svg, "path", { d: `M${x(first)} ${plot.top - 4}V${plot.bottom}`, stroke: "#9aa3b0", "stroke-dasharray": "3 3" });
+  for (const { name, first, last, stroke } of [...stages].sort((a, b) => b.last - b.first - (a.last - a.first))) {
+    if (first > 0) shape(svg, "path", { d: `M${x(first)} ${plot.top - 4}V${plot.bottom}`, stroke, opacity: 0.5, "stroke-dasharray": "3 3" });
     const length = widthOf(name, "10px"), start = Math.max(plot.left, Math.min(x((first + last) / 2) - length / 2, plot.right - length));
     if (taken.some(([from, to]) => start < to + 4 && start + length > from - 4)) continue;
     taken.push([start, start + length]);
@@ -48,8 +48,10 @@ function lineChart(parent, options, lines) {
   const { xLabel = "step", yLabel, xRange, yRange, diagonal } = options;
   lines = lines.filter((line) => line.x.length > 0);
   if (lines.length === 0) return;
-  const stages = lines.flatMap((line) => (line.stages?.length > 1 ? line.stages : []));
-  const distinct = [...new Map(stages.map((stage) => [JSON.stringify(stage), stage])).values()];
+  // A stage that several runs share is marked once, in the colour of the first.
+  const staged = lines.filter((line) => line.stages?.length > 1).reverse();
+  const marks = staged.flatMap(({ stages, pen }) => stages.map((stage) => ({ ...stage, stroke: pen.stroke })));
+  const stages = [...new Map(marks.map((stage) => [`${stage.first} ${stage.name}`, stage])).values()];
   figure(parent, options, (svg, width, top) => {
     top = legend(svg, width, top, lines) + (stages.length > 0 ? 14 : 4);
     const plot = frame(svg, width, top, yRange ?? extent(lines.flatMap((line) => line.y)), yLabel);
@@ -60,7 +62,7 @@ function lineChart(parent, options, lines) {
       write(svg, x(tick), bottom + 17, tickText(tick), { "text-anchor": "middle" });
     }
     write(svg, (plot.left + plot.right) / 2, bottom + 33, xLabel, { "text-anchor": "middle" });
-    markStages(svg, plot, x, distinct);
+    markStages(svg, plot, x, stages);
     if (diagonal) shape(svg, "path", { d: `M${x(0)} ${y(0)}L${x(1)} ${y(1)}`, stroke: "#9aa3b0" });
     for (const line of lines) {
       const points = line.x.map((value, i) => [x(value), y(line.y[i])]);
@@ -93,7 +95,7 @@ function classChart(parent, options, classes, series) {
     const bar = Math.min(28, (band * 0.8) / series.length);
     series.forEach(({ values, pen }, s) => order.forEach((c, i) => {
       if (values[c] == null) return;
-      const middle = left + (i + 0.5) * band, paint = { fill: pen.stroke, opacity: pen["stroke-dasharray"] === "none" ? 1 : 0.45 };
+      const middle = left + (i + 0.5) * band, paint = { fill: pen.stroke, opacity: isSolid(pen) ? 1 : 0.45 };
       if (!named) shape(svg, "circle", { cx: middle, cy: y(values[c]), r: band > 2 ? 2 : 1.2, ...paint });
       else shape(svg, "rect", { x: middle + (s - series.length / 2) * bar, y: y(values[c]), width: bar, height: bottom - y(values[c]), ...paint });
     }));

@@ -11,6 +11,8 @@ function penOf(index) {
   return { stroke: PALETTE[index % PALETTE.length], "stroke-dasharray": DASHES[round % DASHES.length] };
 }
 
+const isSolid = (pen) => pen["stroke-dasharray"] === "none";
+
 const whole = (value) => Math.round(value).toLocaleString("en-US");
 const brief = (value) => (Math.abs(value) >= 1000 ? whole(value) : String(Number(value.toPrecision(4))));
 const percent = (value) => (value == null ? "–" : `${value.toFixed(2)}%`);
@@ -75,6 +77,18 @@ function save(svg, title) {
   link.click();
 }
 
+// On as many lines as it takes. Returns the bottom.
+function heading(svg, width, title) {
+  const lines = [];
+  for (const word of title.split(" ")) {
+    const fits = lines.length > 0 && widthOf(`${lines.at(-1)} ${word}`, "bold 14px") <= width;
+    lines.push(fits ? `${lines.pop()} ${word}` : word);
+  }
+  const style = { fill: INK, "font-size": 14, "font-weight": "bold" };
+  lines.forEach((line, i) => write(svg, 2, 14 + 18 * i, fitted(line, width, "bold 14px"), style));
+  return 8 + 18 * lines.length;
+}
+
 // `draw(svg, width, top)` returns the height it needs. It is called anew whenever the width changes, so that
 // text keeps its size on any screen.
 function figure(parent, { title, caption, span = "one" }, draw) {
@@ -89,8 +103,7 @@ function figure(parent, { title, caption, span = "one" }, draw) {
     holder.replaceChildren();
     const svg = shape(holder, "svg", { width, role: "img", "aria-label": title, "font-family": FONT, "font-size": 12 });
     shape(svg, "rect", { width: "100%", height: "100%", fill: "#fff" });
-    write(svg, 2, 14, fitted(title, width - 50, "bold 14px"), { fill: INK, "font-size": 14, "font-weight": "bold" });
-    const height = draw(svg, width, 26);
+    const height = draw(svg, width, heading(svg, width - 50, title));
     svg.setAttribute("height", height);
     svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
   };

@@ -52,15 +52,16 @@ function confusionMatrix(parent, run) {
 const VIEWS = ["labeled images", "weak views", "strong views"];
 const OUTCOMES = { right: PALETTE[0], wrong: PALETTE[1], "true class unknown": FAINT };
 const outcomeOf = (map, i) => (map.label[i] < 0 ? "true class unknown" : map.label[i] === map.guess[i] ? "right" : "wrong");
-const median = (values) => values.sort((a, b) => a - b)[values.length >> 1];
+const apart = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
 
-// Each class's name at the middle of its points, where there is room.
+// Each class's name where its points are densest, if there is room.
 function nameClusters(svg, run, map, dots, [left, right]) {
   const classes = new Set(dots.map(({ i }) => map.label[i]).filter((c) => c >= 0)), taken = [];
   for (const c of classes.size <= 20 ? classes : []) {
     const own = dots.filter(({ i }) => map.label[i] === c), name = fitted(className(run, c), 90, "bold 12px");
-    const half = widthOf(name, "bold 12px") / 2, y = median(own.map((dot) => dot.y)) + 4;
-    const x = Math.max(left + half, Math.min(right - half, median(own.map((dot) => dot.x))));
+    const crowding = own.map((dot) => own.reduce((sum, other) => sum + 1 / (20 + apart(dot, other)), 0));
+    const centre = own[crowding.indexOf(Math.max(...crowding))], half = widthOf(name, "bold 12px") / 2;
+    const x = Math.max(left + half, Math.min(right - half, centre.x)), y = centre.y + 4;
     if (taken.some((other) => Math.abs(other.x - x) < other.half + half && Math.abs(other.y - y) < 13)) continue;
     taken.push({ x, y, half });
     write(svg, x, y, name, { "text-anchor": "middle", "font-weight": "bold", fill: INK, stroke: "#fff", "stroke-width": 3.5, "stroke-linejoin": "round", "paint-order": "stroke" });
@@ -86,14 +87,14 @@ function featureMap(parent, run, map) {
       shape(svg, "rect", { x: left, y: roof, width: side, height, fill: "none", stroke: "#c5cbd4" });
       for (const { i, x: cx, y: cy } of dots) {
         const stroke = OUTCOMES[outcomeOf(map, i)];
-        shape(svg, "circle", { cx, cy, r: dots.length > 200 ? 2.6 : 4, stroke, "stroke-width": 0.7, fill: tint(stroke, map.confidence[i]) });
+        shape(svg, "circle", { cx, cy, r: dots.length > 300 ? 2.6 : 3.6, stroke, "stroke-width": 0.7, fill: tint(stroke, map.confidence[i]) });
       }
-      if (dots.length > 200) nameClusters(svg, run, map, dots, [left, left + side]);
+      if (dots.length >= 100) nameClusters(svg, run, map, dots, [left, left + side]);
       return dots;
     });
     onHover(svg, (x, y) => {
-      const distance = (dot) => Math.hypot(dot.x - x, dot.y - y), dot = least(all, distance), { i } = dot;
-      if (distance(dot) > 12) return null;
+      const dot = least(all, (dot) => apart(dot, { x, y })), { i } = dot;
+      if (apart(dot, { x, y }) > 12) return null;
       return [`training image ${map.index[i]}`, `true: ${className(run, map.label[i])}`, `predicted: ${className(run, map.guess[i])}`, `${score}: ${map.confidence[i]}`];
     });
     return top + (3 / across) * (height + 26) - 4;

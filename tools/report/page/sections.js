@@ -20,10 +20,17 @@ function section(id, title, fill) {
 const linesOf = (log, key, among = runs) => among.filter((run) => Object.hasOwn(run[log].curves, key))
   .map((run) => ({ label: run.name, pen: run.pen, stages: run.metrics.stages, ...run[log].curves[key] }));
 
-// Two lines for each run, the second dotted. `parts` gives each one's key and name.
-const pairsOf = (log, parts) => runs.flatMap((run) => Object.entries(parts)
-  .flatMap(([key, name]) => linesOf(log, key, [run]).map((line) => ({ ...line, label: `${run.name}, ${name}` })))
-  .map((line, i) => (i === 0 ? line : { ...line, pen: { ...line.pen, "stroke-dasharray": "1 3.5", "stroke-linecap": "round" } })));
+// Up to two lines for each run. `parts` gives each one's key and name. The second is dotted, or pale where
+// the run's own pen has dashes.
+function pairsOf(log, parts) {
+  const drawn = Object.entries(parts).filter(([key]) => linesOf(log, key).length > 0);
+  return runs.flatMap((run) => {
+    const dots = { "stroke-dasharray": "1 3.5", "stroke-linecap": "round" };
+    const pens = [run.pen, { ...run.pen, ...(isSolid(run.pen) ? dots : { opacity: 0.45 }) }];
+    return drawn.flatMap(([key, name], i) =>
+      linesOf(log, key, [run]).map((line) => ({ ...line, label: `${run.name}, ${name}`, pen: pens[i] })));
+  });
+}
 
 // Calls `draw(holder, run)` for the run that the reader chooses.
 function forChosenRun(parent, among, draw) {

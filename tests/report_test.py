@@ -184,7 +184,9 @@ class Page(ReportTest):
         ).split(","):
             self.assertIn(title, drawn)
         self.assertIn("fine-tuning", self.each("#curves .stage", "textContent"))
-        self.assertIn(f"semi: {accuracy:.4g} at step 20", self.hover("[aria-label='Test accuracy'] circle:last-of-type"))
+        self.assertIn(
+            f"semi: {accuracy:.4g} at step 20", self.hover("[aria-label='Test accuracy'] circle:last-of-type")
+        )
         self.browser.evaluate("{const s = document.querySelector('[type=range]'); s.value = 0; s.oninput()}")
         self.assertEqual(self.each("#features svg", "ariaLabel"), ["Features of semi at step 5"])
         self.assert_sound()
@@ -197,11 +199,16 @@ class Page(ReportTest):
             ("near", {"accuracy": 72.5}, "No clear difference. near is 2.50 points above alone"),
             ("below", {"accuracy": 60}, "The unlabeled images hurt. below is 10.00 points below alone"),
             ("running", {"accuracy": 80, "steps": 99}, "helped, so far. running is 10.00 points"),
-            ("fold", {"split": "2,0\n3,1\n"}, "Not comparable. fold and the supervised run alone differ in their labeled"),
+            (
+                "fold",
+                {"split": "2,0\n3,1\n"},
+                "Not comparable. fold and the supervised run alone differ in their labeled",
+            ),
             ("data", {"tests": 500}, "data and the supervised run alone differ in their test images"),
             ("eighth", {}, "eighth is 20.00 points below"),
         ]
         opening = self.show("alone", *(self.made_up(name, **options) for name, options, _ in cases))
+        self.assertIn("running: 80.00% accuracy from 2 labels, at step 20 of 99 (the best of 6 runs)", opening)
         for _, _, words in cases:
             self.assertIn(words, opening)
         pens = self.each("[aria-label=Loss] polyline", "getAttribute('stroke') + e.getAttribute('stroke-dasharray')")

@@ -32,7 +32,7 @@ def main(report: str, out: str) -> None:
         image = Image.open(shot).convert("RGB")
     content = ImageChops.difference(image, Image.new("RGB", image.size, image.getpixel((0, 0)))).getbbox()
     assert content, "the page is blank"
-    image.crop((0, 0, image.width, content[3] + 16)).quantize(128, Image.Quantize.FASTOCTREE).save(out, optimize=True)
+    image.crop((0, 0, image.width, content[3] + 16)).quantize(256).save(out, optimize=True)
 
 
 if __name__ == "__main__":

@@ -33,28 +33,33 @@ function verdict(run, baselines) {
   const fair = baselines.filter((other) => obstacles(run, other).length === 0);
   if (fair.length === 0) {
     const nearest = least(baselines, (other) => obstacles(run, other).length);
-    return ["Not comparable.", `${run.name} and the supervised run ${nearest.name} differ in their ${obstacles(run, nearest).join(" and ")}.`];
+    const what = obstacles(run, nearest).join(" and ");
+    return ["Not comparable.", `${run.name} and the supervised run ${nearest.name} differ in their ${what}.`];
   }
-  const baseline = mostAccurate(fair), gain = accuracyOf(run) - accuracyOf(baseline), margin = noise(run, baseline);
+  const baseline = mostAccurate(fair), gain = accuracyOf(run) - accuracyOf(baseline),
+        margin = noise(run, baseline);
   const clear = Math.abs(gain) > margin, unfinished = [run, baseline].filter((one) => !isFinished(one));
-  const differences = ["steps", "batch", "lr", "flip"].filter((key) => run.settings[key] !== baseline.settings[key])
-    .map((key) => `${key} (${run.settings[key]} against ${baseline.settings[key]})`);
-  const lead = !clear ? "No clear difference" : gain > 0 ? "The unlabeled images helped" : "The unlabeled images hurt";
-  return [
-    unfinished.length > 0 ? `${lead}, so far.` : `${lead}.`,
-    `${run.name} is ${Math.abs(gain).toFixed(2)} points ${gain < 0 ? "below" : "above"} ${baseline.name} ` +
-    `(${percent(accuracyOf(baseline))}), which had the same labels alone. That is ${clear ? "beyond" : "within"} ` +
-    `the noise of ${whole(testSize(run))} test images (±${margin.toFixed(2)}).` +
-    (differences.length > 0 ? ` The two also differ in ${differences.join(" and ")}.` : "") +
-    unfinished.map((one) => ` ${one.name} is unfinished.`).join(""),
+  const differences = ["steps", "batch", "lr", "flip"]
+                          .filter((key) => run.settings[key] !== baseline.settings[key])
+                          .map((key) => `${key} (${run.settings[key]} against ${baseline.settings[key]})`);
+  const lead = clear ? `The unlabeled images ${gain > 0 ? "helped" : "hurt"}` : "No clear difference";
+  const distance = `${Math.abs(gain).toFixed(2)} points ${gain < 0 ? "below" : "above"}`;
+  const chance = `the noise of ${whole(testSize(run))} test images (±${margin.toFixed(2)})`;
+  const reasons = [
+    `${run.name} is ${distance} ${baseline.name} (${percent(accuracyOf(baseline))}),`,
+    `which had the same labels alone. That is ${clear ? "beyond" : "within"} ${chance}.`,
+    ...unfinished.map((one) => `${one.name} is unfinished.`),
   ];
+  if (differences.length > 0) reasons.push(`The two also differ in ${differences.join(" and ")}.`);
+  return [unfinished.length > 0 ? `${lead}, so far.` : `${lead}.`, reasons.join(" ")];
 }
 
 function headline(run) {
   if (testSize(run) === 0) return `${run.name} has no test set, so no accuracy`;
   if (accuracyOf(run) === undefined) return `${run.name} has not been evaluated yet`;
   const labels = run.split ? ` from ${whole(run.split.labels)} labels` : "";
-  const when = isFinished(run) ? "" : `, at step ${whole(run.metrics.evaluated.step)} of ${whole(run.settings.steps)}`;
+  const when =
+      isFinished(run) ? "" : `, at step ${whole(run.metrics.evaluated.step)} of ${whole(run.settings.steps)}`;
   return `${run.name}: ${percent(accuracyOf(run))} accuracy${labels}${when}`;
 }
 
@@ -62,25 +67,34 @@ function answer(parent, runs) {
   const scored = runs.filter((run) => accuracyOf(run) !== undefined);
   const baselines = scored.filter(isSupervised), others = scored.filter((run) => !isSupervised(run));
   const rivals = others.length > 0 ? others : scored;
-  const first = rivals.length > 0 ? mostAccurate(rivals.filter((run) => sameTest(run, rivals[0]))) : runs[0];
-  document.title = html(parent, "h1", headline(first)).textContent;
+  const peers = rivals.filter((run) => sameTest(run, rivals[0]));
+  const first = peers.length > 0 ? mostAccurate(peers) : runs[0];
+  document.title = headline(first) + (peers.length > 1 ? ` (the best of ${peers.length} runs)` : "");
+  html(parent, "h1", document.title);
 
   for (const run of baselines.length > 0 ? others.sort((a, b) => (b === first) - (a === first)) : []) {
-    const [lead, reasons] = verdict(run, baselines), line = html(parent, "p", undefined, { class: "verdict" });
+    const [lead, reasons] = verdict(run, baselines), line = html(parent, "p", undefined, {class: "verdict"});
     html(line, "strong", `${lead} `);
     html(line, "span", reasons);
   }
-  const aside = (words) => html(parent, "p", words, { class: "aside" });
+  const aside = (words) => html(parent, "p", words, {class: "aside"});
   if (testSize(first) === 0) aside("To measure one, train with --test PATH or --holdout 0.2.");
-  if (others.length > 0 && baselines.length > 0) aside("Another seed or another draw of the labels can move a result by more than that noise.");
+  if (others.length > 0 && baselines.length > 0)
+    aside("Another seed or another draw of the labels can move a result by more than that noise.");
   if (others.length > 0 && baselines.length === 0)
-    aside("To see whether the unlabeled images helped, add a run with --method supervised on the same data and labels, once it has been evaluated.");
+    aside("Did the unlabeled images help? Add a run of --method supervised on the same data and labels.");
 
   const headings = ["run", "accuracy", "best on test", "method", "network", "labels", "steps", "test images"];
-  table(parent, headings, runs.map((run) => [
-    run.name, percent(accuracyOf(run)), percent(run.metrics.records.at(-1)?.accuracy), run.settings.method, run.settings.model, run.split && whole(run.split.labels),
-    isFinished(run) ? whole(stepOf(run)) : `${whole(stepOf(run))} of ${whole(run.settings.steps)}`,
-    whole(testSize(run)),
+  table(parent, headings,
+        runs.map((run) => [run.name,
+                           percent(accuracyOf(run)),
+                           percent(run.metrics.records.at(-1)?.accuracy),
+                           run.settings.method,
+                           run.settings.model,
+                           run.split && whole(run.split.labels),
+                           isFinished(run) ? whole(stepOf(run))
+                                           : `${whole(stepOf(run))} of ${whole(run.settings.steps)}`,
+                           whole(testSize(run)),
   ]));
-  for (const note of runs.flatMap((run) => run.notes)) html(parent, "p", note, { class: "warning" });
+  for (const note of runs.flatMap((run) => run.notes)) html(parent, "p", note, {class: "warning"});
 }

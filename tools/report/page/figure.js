@@ -8,7 +8,7 @@ const DASHES = ["none", "7 3", "2 3", "9 3 2 3", "14 4"];
 
 function penOf(index) {
   const round = Math.floor(index / PALETTE.length);
-  return { stroke: PALETTE[index % PALETTE.length], "stroke-dasharray": DASHES[round % DASHES.length] };
+  return {stroke: PALETTE[index % PALETTE.length], "stroke-dasharray": DASHES[round % DASHES.length]};
 }
 
 const isSolid = (pen) => pen["stroke-dasharray"] === "none";
@@ -25,10 +25,20 @@ function attach(parent, node, attributes, text) {
   if (text !== undefined) node.textContent = String(text).replace(/[\p{Cc}\ufffe\uffff]/gu, "\ufffd");
   return parent.appendChild(node);
 }
-const html = (parent, tag, text, attributes = {}) => attach(parent, document.createElement(tag), attributes, text);
+const html = (parent, tag, text, attributes = {}) =>
+    attach(parent, document.createElement(tag), attributes, text);
 const shape = (parent, tag, attributes, text) =>
-  attach(parent, document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, text);
-const write = (svg, x, y, text, attributes = {}) => shape(svg, "text", { x, y, fill: FAINT, ...attributes }, text);
+    attach(parent, document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, text);
+const write = (svg, x, y, text, attributes = {}) =>
+    shape(svg, "text", {x, y, fill: FAINT, ...attributes}, text);
+const writeUpright = (svg, x, y, text, attributes) =>
+    write(svg, 0, 0, text, {transform: `translate(${x} ${y}) rotate(-90)`, ...attributes});
+const CENTRED = {
+  "text-anchor": "middle"
+},
+      FLUSH_RIGHT = {
+        "text-anchor": "end"
+      };
 
 const ruler = document.createElement("canvas").getContext("2d");
 function widthOf(text, font = "12px") {
@@ -36,15 +46,16 @@ function widthOf(text, font = "12px") {
   return ruler.measureText(text).width;
 }
 
+// Without its middle if it is too wide: the names of runs tend to differ at their ends.
 function fitted(text, width, font) {
-  if (widthOf(text, font) <= width) return text;
-  const letters = [...text].slice(0, 200);
-  while (letters.length > 1 && widthOf(`${letters.join("")}…`, font) > width) letters.pop();
-  return `${letters.join("")}…`;
+  const letters = [...text];
+  for (let kept = Math.min(100, letters.length >> 1); kept > 0 && widthOf(text, font) > width; --kept)
+    text = `${letters.slice(0, kept).join("")}…${letters.slice(-kept).join("")}`;
+  return text;
 }
 
 function table(parent, headings, rows) {
-  const node = html(html(parent, "div", undefined, { class: "table" }), "table");
+  const node = html(html(parent, "div", undefined, {class: "table"}), "table");
   const head = html(node, "tr");
   for (const heading of headings) html(head, "th", heading);
   for (const cells of rows) {
@@ -73,7 +84,8 @@ function onHover(svg, describe) {
 function save(svg, title) {
   const link = document.createElement("a");
   link.download = `${title.toLowerCase().replace(/[^a-z0-9]+/g, "-")}.svg`;
-  link.href = URL.createObjectURL(new Blob([new XMLSerializer().serializeToString(svg)], { type: "image/svg+xml" }));
+  link.href =
+      URL.createObjectURL(new Blob([new XMLSerializer().serializeToString(svg)], {type: "image/svg+xml"}));
   link.click();
 }
 
@@ -84,25 +96,26 @@ function heading(svg, width, title) {
     const fits = lines.length > 0 && widthOf(`${lines.at(-1)} ${word}`, "bold 14px") <= width;
     lines.push(fits ? `${lines.pop()} ${word}` : word);
   }
-  const style = { fill: INK, "font-size": 14, "font-weight": "bold" };
+  const style = {fill: INK, "font-size": 14, "font-weight": "bold"};
   lines.forEach((line, i) => write(svg, 2, 14 + 18 * i, fitted(line, width, "bold 14px"), style));
   return 8 + 18 * lines.length;
 }
 
 // `draw(svg, width, top)` returns the height it needs. It is called anew whenever the width changes, so that
 // text keeps its size on any screen.
-function figure(parent, { title, caption, span = "one" }, draw) {
-  const card = html(parent, "figure", undefined, { class: `span-${span}` });
+function figure(parent, {title, caption, span = "one"}, draw) {
+  const card = html(parent, "figure", undefined, {class: `span-${span}`});
   const holder = html(card, "div");
   if (caption) html(card, "figcaption", caption);
-  html(card, "button", "SVG", { title: "Save this figure" }).onclick = () => save(holder.firstChild, title);
+  html(card, "button", "SVG", {title: "Save this figure"}).onclick = () => save(holder.firstChild, title);
   card.redraw = () => {
     const width = holder.clientWidth;
     if (width === card.drawnAt) return;
     card.drawnAt = width;
     holder.replaceChildren();
-    const svg = shape(holder, "svg", { width, role: "img", "aria-label": title, "font-family": FONT, "font-size": 12 });
-    shape(svg, "rect", { width: "100%", height: "100%", fill: "#fff" });
+    const svg =
+        shape(holder, "svg", {width, role: "img", "aria-label": title, "font-family": FONT, "font-size": 12});
+    shape(svg, "rect", {width: "100%", height: "100%", fill: "#fff"});
     const height = draw(svg, width, heading(svg, width - 50, title));
     svg.setAttribute("height", height);
     svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
@@ -113,11 +126,13 @@ function figure(parent, { title, caption, span = "one" }, draw) {
 // Entries have a `label`, and a `pen` for a line or a `fill` for a dot. Returns the bottom.
 function legend(svg, width, top, entries) {
   let x = 2, y = top + 8;
-  for (const { label, pen, fill } of entries) {
+  for (const {label, pen, fill} of entries) {
     const text = fitted(label, width - 44), indent = pen ? 26 : 14, length = indent + widthOf(text);
     if (x > 2 && x + length > width) [x, y] = [2, y + 17];
-    if (pen) shape(svg, "path", { d: `M${x} ${y - 4}h22`, "stroke-width": 2.5, ...pen });
-    else shape(svg, "circle", { cx: x + 5, cy: y - 4, r: 4.5, ...fill });
+    if (pen)
+      shape(svg, "path", {d: `M${x} ${y - 4}h22`, "stroke-width": 2.5, ...pen});
+    else
+      shape(svg, "circle", {cx: x + 5, cy: y - 4, r: 4.5, ...fill});
     write(svg, x + indent, y, text);
     x += length + 14;
   }

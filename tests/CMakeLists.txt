@@ -46,6 +46,7 @@ conmatch_add_script(cli)
 conmatch_add_script(bench_cli)
 conmatch_add_script(faults)
 conmatch_add_script(report)
+conmatch_add_script(diagnostics)
 
 find_program(CONMATCH_MPIRUN mpirun)
 if(CONMATCH_MPIRUN)
@@ -92,6 +93,8 @@ if(CONMATCH_NCCL_INCLUDE)
       ENVIRONMENT "OMP_NUM_THREADS=1;CONMATCH_TEST_GPUS=${ranks};CONMATCH_EMULATOR_DEVICES=${ranks}")
   endforeach()
 endif()
+
+include(tour.cmake)
 
 # cuobjdump is not part of every toolkit. tools/test then installs NVIDIA's wheel of it.
 file(GLOB wheel_programs ${PROJECT_BINARY_DIR}/venv/lib/*/site-packages/nvidia/*/bin)

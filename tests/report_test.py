@@ -195,7 +195,11 @@ class Page(ReportTest):
         self.made_up("alone", 70, "supervised")
         # Two accuracies near 70% on 2,000 images each differ by chance by up to 2.8 points.
         cases = [
-            ("above", {"accuracy": 73}, "The unlabeled images helped. above is 3.00 points above alone"),
+            (
+                "above",
+                {"accuracy": 73, "split": "0,0,a,./a.png\n1,1,b,./b.png\n"},
+                "The unlabeled images helped. above is 3.00 points above alone",
+            ),
             ("near", {"accuracy": 72.5}, "No clear difference. near is 2.50 points above alone"),
             ("below", {"accuracy": 60}, "The unlabeled images hurt. below is 10.00 points below alone"),
             ("running", {"accuracy": 80, "steps": 99}, "helped, so far. running is 10.00 points"),
@@ -246,7 +250,8 @@ class Page(ReportTest):
         for count in counts:
             self.add_diagnostics(self.made_up(f"of-{count}"), [f"class {c}" for c in range(count)])
         self.show(*(f"of-{count}" for count in counts))
-        self.assertEqual(self.each("#classes svg", "querySelectorAll('circle, rect[x]').length"), [999, 99, 1])
+        marks = self.each("#classes svg", "querySelectorAll('circle, rect[x]').length")
+        self.assertEqual(marks, list(counts))  # the first class has no accuracy, and the legend has one dot
         self.assertEqual(self.each("#mistakes svg", "querySelectorAll('rect[x]').length")[0], 20 * 20)
 
 

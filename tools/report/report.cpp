@@ -51,11 +51,18 @@ std::vector<std::pair<Path, std::string>> named(const std::vector<Path>& folders
   return runs;
 }
 
-// Runs with the same checksum had the same labels.
+// Runs with the same checksum had the same labels. It is of the columns index and label alone, since paths
+// depend on how --data was spelled.
 Json split_in(const Path& path) {
-  const std::string split = read_file(path);
-  return {{"labels", std::ranges::count(split, '\n') - 1},
-          {"checksum", crc32_z(0, reinterpret_cast<const Bytef*>(split.data()), split.size())}};
+  std::istringstream lines(read_file(path));
+  uLong labels = 0, checksum = 0;
+  for (std::string line; std::getline(lines, line);) {
+    int row[2] = {};
+    char comma = 0;
+    if (std::istringstream(line) >> row[0] >> comma >> row[1])
+      ++labels, checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(row), sizeof row);
+  }
+  return {{"labels", labels}, {"checksum", checksum}};
 }
 
 Json gather(const Path& folder, const std::string& name, int maps) {

@@ -9,10 +9,12 @@ const sameTest = (a, b) => ["test_images", "test_labels"].every((key) => a.recor
 const mostAccurate = (runs) => least(runs, (run) => -accuracyOf(run));
 
 // Why a difference between two runs could not be put down to the unlabeled images. The training sets may
-// differ, since a supervised run has no use for --unlabeled.
+// differ in size, since a supervised run has no use for --unlabeled.
 function obstacles(a, b) {
+  const [ours, theirs] = [a.record.train_images, b.record.train_images];
   return [
     !sameTest(a, b) && "test images",
+    ours !== theirs && parseInt(ours) === parseInt(theirs) && "training images",
     (!a.split || a.split.checksum !== b.split?.checksum) && "labeled images",
     a.settings.model !== b.settings.model && "network",
     a.record.init_weights !== b.record.init_weights && "starting weights",

@@ -17,11 +17,6 @@ constexpr const char* kSummary = "summary.json";
 constexpr const char *kCheckpoint = "checkpoint.safetensors", *kPrevious = "checkpoint.previous.safetensors";
 constexpr const char* kDamaged = "checkpoint.damaged.safetensors";
 
-// These leave the weights as they are, so they may change when a run continues.
-const std::set<std::string> kFreeSettings{"data",       "unlabeled",  "test",        "add_labels",
-                                          "init",       "device",     "stream",      "log_every",
-                                          "eval_every", "save_every", "diagnostics", "target_accuracy"};
-
 Readings scores_of(const Evaluation& evaluation) {
   Readings scores;
   const auto add = [&](const char* name, std::optional<double> value) {
@@ -49,6 +44,12 @@ Readings metrics_of(const Report& report) {
   for (const auto& [name, value] : report.means) numbers.emplace_back(name, rounded(value));
   if (report.evaluation) std::ranges::copy(scores_of(*report.evaluation), std::back_inserter(numbers));
   return numbers;
+}
+
+bool is_free_setting(const std::string& key) {
+  static const std::set<std::string> kFree{"data", "unlabeled", "test", "add_labels", "init", "device", "stream",
+      "log_every", "eval_every", "save_every", "diagnostics", "target_accuracy"};
+  return kFree.contains(key);
 }
 
 Config RunFolder::stored_config(const Path& folder) {
@@ -88,7 +89,7 @@ void RunFolder::require_same_run(Config stored, const Table& fingerprints,
   // A setting that is newer than the run was at its default.
   Table now = settings_.in_force();
   for (const auto& [key, value] : settings_.changed()) stored[""].emplace(key, "not set");
-  for (const std::string& key : kFreeSettings) stored[""].erase(key);
+  std::erase_if(stored[""], [](const auto& setting) { return is_free_setting(setting.first); });
   const std::string differences = differences_between(stored[""], now, " and is now ");
   require(differences.empty(), folder_.string(), " holds a run with other settings (", differences,
           "); choose another --out");

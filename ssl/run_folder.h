@@ -12,6 +12,10 @@ namespace conmatch {
 // The numbers of its line in metrics.jsonl, but for the step.
 Readings metrics_of(const Report& report);
 
+// Whether a setting leaves the weights as they are, and so may change when a run continues. Paths may, since
+// what they hold is compared instead.
+bool is_free_setting(const std::string& key);
+
 class RunFolder final : public Observer {
  public:
   // The config.toml of the run in `folder`: settings in "", then "plans" and "record". Empty if a new run can

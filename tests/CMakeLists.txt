@@ -46,6 +46,7 @@ conmatch_add_script(cli)
 conmatch_add_script(sweep)
 conmatch_add_script(bench_cli)
 conmatch_add_script(faults)
+conmatch_add_script(report)
 conmatch_add_script(diagnostics)
 
 target_sources(conmatch_test_cases PRIVATE fuzz/parsers_test.cpp fuzz/targets.cpp)

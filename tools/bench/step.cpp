@@ -176,8 +176,7 @@ int step_command(const StepRequest& request) {
   const DType precision = precision_of(settings.word("precision", "auto"), backend);
   use_device_settings(settings, backend);
   const Dataset data = requested_data(settings).data.empty() ? random_images() : load_requested(settings);
-  for (const char* unused : {"init", "time", "defaults"})
-    settings.word(unused, "");  // a run's config has them
+  use_run_settings(settings);  // a run's config.toml has them
   Learner learner(device, data, precision, settings);
   const Cadence unused(settings, learner.steps());
   const Diagnostics::Options also_unused(settings);

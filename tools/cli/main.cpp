@@ -1,6 +1,7 @@
 // The `conmatch` program: flags in, one command out, and any failure as one line.
 #include "tools/cli/fetch.h"
 #include "tools/cli/flags.h"
+#include "tools/report/report.h"
 
 namespace conmatch {
 namespace {
@@ -124,6 +125,17 @@ void add_fetch(Program& program, CLI::App& data) {
       "Example:\n  conmatch data fetch cifar10");
 }
 
+void add_report(Program& program) {
+  auto [command, request] = program.add("report", "Show what runs did, in one HTML file", report_command);
+  command.add_option("RUN", request.runs, "Runs' folders, finished or not")
+      ->required()
+      ->type_name("")
+      ->take_all();
+  command.add_option("--out", request.out, "The page to write")->required()->type_name("FILE.html");
+  add_threads_flag(command);
+  command.footer("Example:\n  conmatch report runs/digits runs/digits-supervised --out digits.html");
+}
+
 void add_list(Program& program) {
   auto [command, what] = program.add("list", "Show the methods, the models or the recipes", list_command);
   command.add_option("WHAT", what)->required()->check(CLI::IsMember({"methods", "models", "recipes"}));
@@ -141,6 +153,7 @@ int run(int argc, char** argv) {
   CLI::App& data =
       *program.app.add_subcommand("data", "Fetch, inspect or preview data")->require_subcommand(1);
   add_fetch(program, data);
+  add_report(program);
   add_list(program);
   if (!parse(program.app, argc, argv)) return 0;
   for (const auto& [command, action] : program.actions) {

@@ -78,8 +78,7 @@ void Preparation::build(std::optional<int> steps) {
   table["defaults"] = defaults_;
   learner_.reset();
   settings_ = Settings(table);
-  requested_data(settings_);
-  for (const char* key : {"init", "time", "defaults"}) settings_.word(key, "");
+  use_run_settings(settings_);
   use_device_settings(settings_, device_.backend());
   learner_ = std::make_unique<Learner>(device_, data_, precision_, settings_, start_);
   cadence_ = std::make_unique<Cadence>(settings_, learner_->steps());

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "ssl/observers/diagnostics.h"
 #include "ssl/recipes.h"
 
 namespace conmatch {
@@ -46,6 +47,12 @@ Dataset load_requested(Settings& settings, const Fit& fit) {
 
 void list_skipped(const Dataset& data) {
   for (const Skipped& file : data.skipped) warn("skipped ", file.path, ": ", file.reason);
+}
+
+void use_run_settings(Settings& settings) {
+  requested_data(settings);
+  for (const char* key : {"init", "time", "defaults"}) settings.word(key, "");
+  const Diagnostics::Options unused(settings);
 }
 
 void use_device_settings(Settings& settings, Backend& backend) {

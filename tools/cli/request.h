@@ -17,6 +17,8 @@ DataRequest requested_data(Settings& settings, Fit fit = {});
 // Loads it, and lists on standard error what was skipped.
 Dataset load_requested(Settings& settings, const Fit& fit = {});
 void list_skipped(const Dataset& data);
+// Puts in force all that a run has beside its learner, its cadence and its device.
+void use_run_settings(Settings& settings);
 // Puts `device` and `precision` in force, and gives the back end the kernel that `plan` prefers.
 void use_device_settings(Settings& settings, Backend& backend);
 // `choice` is auto, cpu, cuda or cuda:N. With auto, a line in `notices` says why a GPU was not chosen.

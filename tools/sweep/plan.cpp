@@ -33,14 +33,12 @@ class Rehearsal {
     Settings of_data(given), settings(given);
     const DataRequest request = requested_data(of_data);
     if (loaded_ != of_data.in_force()) data = load_data(request), loaded_ = of_data.in_force();
-    requested_data(settings);
-    for (const char* key : {"init", "time", "defaults"}) settings.word(key, "");
+    use_run_settings(settings);
     for (const char* key : {"device", "plan"}) settings.word(key, "auto");
     precision_of(settings.word("precision", "auto"), device_.backend());
     const std::vector<float> ones(data.train.channels, 1);
     const Learner learner(device_, data, DType::kF32, settings, {Normalization{ones, ones}});
     const Cadence cadence(settings, learner.steps());
-    settings.flag("diagnostics", true), settings.real("target_accuracy", 0, 0, 100);
     device_.arena().trim();
     return settings;
   }
@@ -106,7 +104,7 @@ Cell cell_for(const std::string& recipe, Table flags, Rehearsal& rehearsal) {
     const std::string& value = cell.settings[key];
     const bool differs = in_recipe.contains(key) ? in_recipe.at(key) != value
                                                  : changed.contains(key) || cell.timed || key == "steps";
-    if (differs && key != "method" && !leaves_result(key)) changes[key] = value;
+    if (differs && key != "method" && !is_free_setting(key)) changes[key] = value;
   }
   cell.name = name_of(cell, changes);
   cell.published = published_for(cell, changes, rehearsal.data);
@@ -165,12 +163,6 @@ std::vector<std::string> items_of(const std::string& key, const std::string& lis
   return items;
 }
 
-bool leaves_result(const std::string& key) {
-  static const std::set<std::string> kFree{"device",     "stream",      "log_every",      "eval_every",
-                                           "save_every", "diagnostics", "target_accuracy"};
-  return is_path(key) || kFree.contains(key);
-}
-
 Plan plan_for(const TrainRequest& request) {
   Plan plan;
   const std::vector<Table> draws = draws_for(request.settings);
@@ -178,7 +170,7 @@ Plan plan_for(const TrainRequest& request) {
   for (const auto& [key, list] : request.settings) {
     if (key == "fold" || key == "seed" || key == "device") continue;
     const std::vector<std::string> values = is_path(key) ? std::vector{list} : items_of(key, list);
-    require<UsageError>(values.size() == 1 || !leaves_result(key), key,
+    require<UsageError>(values.size() == 1 || !is_free_setting(key), key,
                         " does not change the result, so it takes one value");
     if (values.size() > 1) plan.listed.push_back(key);
     choices = crossed(choices, key, values);

@@ -1,6 +1,7 @@
 // From a sweep's lists to its runs. All that can be refused is refused here, before anything trains.
 #pragma once
 
+#include "ssl/run_folder.h"
 #include "tools/cli/commands.h"
 
 namespace conmatch {
@@ -30,7 +31,5 @@ Plan plan_for(const TrainRequest& request);
 
 // "a, b" is a and b. Repeats are dropped, and an empty item among several is refused in the name of `key`.
 std::vector<std::string> items_of(const std::string& key, const std::string& list);
-// Whether runs that differ in this setting can still be the same experiment.
-bool leaves_result(const std::string& key);
 
 }  // namespace conmatch

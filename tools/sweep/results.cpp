@@ -30,7 +30,7 @@ std::optional<Finished> finished_in(const Path& folder) try {
   Config config = read_toml(folder / kConfigFile);
   Finished run{config[""], nlohmann::json::parse(read_file(folder / "summary.json"))};
   if (run.summary.at("step").dump() != run.settings["steps"]) return std::nullopt;
-  std::erase_if(run.settings, [](const auto& setting) { return leaves_result(setting.first); });
+  std::erase_if(run.settings, [](const auto& setting) { return is_free_setting(setting.first); });
   for (const char* key : {"fold", "seed", "time"}) run.settings.erase(key);
   for (const char* key : {"data_checksum", "init_weights"}) run.settings[key] = config["record"][key];
   return run;

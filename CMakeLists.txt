@@ -95,6 +95,8 @@ endfunction()
 conmatch_add_program(conmatch conmatch_cli conmatch_cluster conmatch_flags conmatch_core)
 conmatch_add_program(conmatch-bench conmatch_bench conmatch_measure conmatch_flags conmatch_core)
 
+include(tools/cmake/install.cmake)
+
 if(CONMATCH_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -46,6 +46,12 @@ conmatch_add_script(cli)
 conmatch_add_script(bench_cli)
 conmatch_add_script(faults)
 
+conmatch_add_script(export)
+conmatch_add_script(init)
+conmatch_add_script(install)
+set_property(TEST install APPEND PROPERTY ENVIRONMENT CONMATCH_CMAKE=${CMAKE_COMMAND}
+  CXX=${CMAKE_CXX_COMPILER} "CXXFLAGS=${CMAKE_CXX_FLAGS}" CUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..)
+
 find_program(CONMATCH_MPIRUN mpirun)
 if(CONMATCH_MPIRUN)
   conmatch_add_script(cluster)

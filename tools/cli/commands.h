@@ -33,10 +33,15 @@ struct PredictRequest {
   int count = 0;
 };
 
+struct ExportRequest {
+  Path model, onnx;
+};
+
 int train_command(TrainRequest request);
 int eval_command(const EvalRequest& request);
 int predict_command(const PredictRequest& request);
 int suggest_command(const PredictRequest& request);
+int export_command(const ExportRequest& request);
 int list_command(const std::string& what);
 
 }  // namespace conmatch

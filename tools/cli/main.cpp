@@ -88,6 +88,15 @@ void add_suggest(Program& program) {
   command.footer("Example:\n  conmatch suggest runs/photos more-photos --count 50 --csv next.csv");
 }
 
+void add_export(Program& program) {
+  auto [command, request] = program.add("export", "Write a model as ONNX", export_command);
+  command.add_option("MODEL", request.model, "A run's folder, or a model.safetensors")
+      ->required()
+      ->type_name("");
+  command.add_option("--onnx", request.onnx, "The file to write")->required()->type_name("FILE");
+  command.footer("Example:\n  conmatch export runs/photos --onnx photos.onnx");
+}
+
 void add_list(Program& program) {
   auto [command, what] = program.add("list", "Show the methods, the models or the recipes", list_command);
   command.add_option("WHAT", what)->required()->check(CLI::IsMember({"methods", "models", "recipes"}));
@@ -101,6 +110,7 @@ int run(int argc, char** argv) {
   add_eval(program);
   add_predict(program);
   add_suggest(program);
+  add_export(program);
   add_list(program);
   if (!parse(program.app, argc, argv)) return 0;
   for (const auto& [command, action] : program.actions) {

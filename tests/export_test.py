@@ -14,33 +14,37 @@ from program import ProgramTest
 
 CLASSES = ["cat", 'a "dog", wet', "café", *"defghij"]
 CASES = [  # model, height, width, channels, whitening
-    ("wrn-10-1", 9, 14, 1, "image"),
+    ("wrn-10-1", 9, 14, 1, "channels"),
     ("wrn-16-2", 11, 8, 3, "channels"),
-    ("wrn-37-2", 18, 12, 3, "image"),
+    ("wrn-37-2", 18, 12, 1, "image"),
     ("convnet-13", 12, 17, 3, "zca"),
-    ("shake-26", 8, 12, 1, "channels"),
-    ("resnet-18", 37, 20, 3, "channels"),
+    ("shake-26", 8, 12, 3, "channels"),
+    ("resnet-18", 37, 20, 3, "image"),
     ("resnet-50", 18, 21, 1, "zca"),
     ("resnext-152", 8, 17, 3, "channels"),
 ]
 
 
-class ExportTest(ProgramTest):
-    def write_images(self, height, width, channels):
-        """Blotches of many contrasts under some noise, and a blank image."""
-        random = np.random.default_rng(1)
-        blotches = np.kron(random.uniform(-1, 1, (100, 2, 2, channels)), np.ones((1, height, width, 1)))[:, ::2, ::2]
-        noise = random.normal(0, 1, blotches.shape) * random.uniform(0, 0.5, (100, 1, 1, 1))
-        images = (128 + 127 * (blotches + noise)).clip(0, 255).astype(np.uint8)
-        images[0] = 77
-        (self.folder / "images").mkdir(exist_ok=True)
-        shape = images.shape if channels == 3 else images.shape[:3]
-        for split in ("train", "t10k"):
-            (self.folder / f"images/{split}-images-idx3-ubyte").write_bytes(struct.pack(f">{len(shape)+1}I", 2048+len(shape), *shape) + images.tobytes())
-            (self.folder / f"images/{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 2049, 100) + bytes(range(10))*10)
-        return images.transpose(0, 3, 1, 2).astype(np.float32) / 255
+def blotches(height, width, channels):
+    """Four colours an image under more or less noise, and a blank one."""
+    random = np.random.default_rng(1)
+    colours = np.kron(random.uniform(-1, 1, (100, 2, 2, channels)), np.ones((1, height, width, 1)))[:, ::2, ::2]
+    noise = random.normal(0, 1, colours.shape) * random.uniform(0, 0.5, (100, 1, 1, 1))
+    images = (128 + 127 * (colours + noise)).clip(0, 255).astype(np.uint8)
+    images[0] = 77
+    return images
 
-    def compare(self, model, images):
+
+class ExportTest(ProgramTest):
+    def compare(self, model, pixels):
+        (self.folder / "images").mkdir(exist_ok=True)
+        shape = pixels.squeeze().shape
+        for split in ("train", "t10k"):
+            header = struct.pack(f">{len(shape) + 1}I", 2048 + len(shape), *shape)
+            (self.folder / f"images/{split}-images-idx3-ubyte").write_bytes(header + pixels.tobytes())
+            (self.folder / f"images/{split}-labels-idx1-ubyte").write_bytes(
+                struct.pack(">2I", 2049, 100) + bytes(range(10)) * 10
+            )
         out, _ = self.run_program("conmatch", "predict", model, "images", "--logits", "--device", "cpu")
         header, *rows = csv.reader(io.StringIO(out))
         ours = np.array([row[3:] for row in rows], np.float64)
@@ -55,6 +59,7 @@ class ExportTest(ProgramTest):
         options.intra_op_num_threads = 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # to load sooner
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        images = pixels.transpose(0, 3, 1, 2).astype(np.float32) / 255
         parts = [session.run(["probabilities", "logits"], {"images": part}) for part in (images[:1], images[1:])]
         probabilities, logits = map(np.concatenate, zip(*parts, strict=True))
         classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
@@ -73,7 +78,7 @@ class ExportTest(ProgramTest):
                     weights["zca.mean"] = weights.uniform(-0.2, 0.2, values)
                     weights["zca.matrix"] = weights.uniform(-0.03, 0.03, values, values)
                 save_model(self.folder / "weights", weights, model, CLASSES, height, width, channels, whitening)
-                session = self.compare("weights", self.write_images(height, width, channels))
+                session = self.compare("weights", blotches(height, width, channels))
                 self.assertEqual(session.get_inputs()[0].shape, ["batch", channels, height, width])
                 metadata = session.get_modelmeta().custom_metadata_map
                 self.assertEqual((metadata["model"], json.loads(metadata["classes"])), (model, CLASSES))
@@ -81,10 +86,11 @@ class ExportTest(ProgramTest):
                 self.assertIn(f"a height of {height} and a width of {width}", metadata["resize"])
 
     def test_a_trained_run(self):
-        self.textures("data", 200, 20, 12)
+        data = self.textures("data", 200, 100, 12)
         flags = "--method supervised --model wrn-10-1 --batch 8 --steps 30 --device cpu --threads 1 --set whitening=zca"
         self.run_program("conmatch", "train", "--data", "data", "--out", "run", *flags.split())
-        session = self.compare("run", self.write_images(12, 12, 3))
+        pixels = np.fromfile(data / "t10k-images-idx3-ubyte", np.uint8, offset=20).reshape(100, 12, 12, 3)
+        session = self.compare("run", pixels)
         self.assertEqual([output.name for output in session.get_outputs()], ["probabilities", "logits"])
         onnx.checker.check_model(self.folder / "model.onnx", full_check=True)
 

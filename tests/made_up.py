@@ -80,7 +80,7 @@ class Weights(dict):
             block, out = f"layer{group + 1}.{i}.", 96 << group
             for branch in "ab":
                 self.conv_norm(f"{block}conv_{branch}1", f"{block}bn_{branch}1", width, out, 3)
-                self.conv_norm(f"{block}conv_{branch}2", f"{block}bn_{branch}2", out, out, 3, gain=0.4)
+                self.conv_norm(f"{block}conv_{branch}2", f"{block}bn_{branch}2", out, out, 3, gain=0.2)
             if width != out:
                 conv, norm = ("conv", "bn") if group else ("0", "1")
                 self.conv_norm(f"{block}downsample.{conv}", f"{block}downsample.{norm}", width, out, 1, bias=group > 0)

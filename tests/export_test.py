@@ -87,7 +87,7 @@ class ExportTest(ProgramTest):
 
     def test_a_trained_run(self):
         data = self.textures("data", 200, 100, 12)
-        flags = "--method supervised --model wrn-10-1 --batch 8 --steps 30 --device cpu --threads 1 --set whitening=zca"
+        flags = "--method supervised --model wrn-10-1 --batch 8 --steps 80 --lr 0.004 --device cpu --set whitening=zca"
         self.run_program("conmatch", "train", "--data", "data", "--out", "run", *flags.split())
         pixels = np.fromfile(data / "t10k-images-idx3-ubyte", np.uint8, offset=20).reshape(100, 12, 12, 3)
         session = self.compare("run", pixels)

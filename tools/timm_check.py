@@ -63,7 +63,7 @@ def weights_arrive(source: Path, work: Path) -> bool:
     before, after = load_file(source), load_file(work / "run/model.safetensors")
     # A step moves the running statistics at any rate.
     learned = [name for name in before if name.endswith((".weight", ".bias")) and not name.startswith("fc.")]
-    same = sum(torch.equal(before[name], after[name]) for name in learned)
+    same: int = sum(torch.equal(before[name], after[name]) for name in learned)
     print(f"--init: {same} of {len(learned)} learned tensors below the head arrive unchanged")
     return same == len(learned) > 0
 

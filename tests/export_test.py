@@ -1,17 +1,20 @@
 """`conmatch export`: ONNX Runtime against `conmatch predict`."""
 
+import contextlib
 import csv
 import io
 import json
-import struct
 import unittest
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 from made_up import Weights, save_model
+from PIL import Image
 from program import ProgramTest
 
+MANUAL = Path(__file__).resolve().parent.parent / "docs/deploying.md"
 CLASSES = ["cat", 'a "dog", wet', "café", *"defghij"]
 CASES = [  # model, height, width, channels, whitening
     ("wrn-10-1", 9, 14, 1, "channels"),
@@ -25,28 +28,22 @@ CASES = [  # model, height, width, channels, whitening
 ]
 
 
-def blotches(height, width, channels):
-    """Four colours an image under more or less noise, and a blank one."""
-    random = np.random.default_rng(1)
-    colours = np.kron(random.uniform(-1, 1, (100, 2, 2, channels)), np.ones((1, height, width, 1)))[:, ::2, ::2]
-    noise = random.normal(0, 1, colours.shape) * random.uniform(0, 0.5, (100, 1, 1, 1))
-    images = (128 + 127 * (colours + noise)).clip(0, 255).astype(np.uint8)
-    images[0] = 77
-    return images
-
-
 class ExportTest(ProgramTest):
-    def compare(self, model, pixels):
-        (self.folder / "images").mkdir(exist_ok=True)
-        shape = pixels.squeeze().shape
-        for split in ("train", "t10k"):
-            header = struct.pack(f">{len(shape) + 1}I", 2048 + len(shape), *shape)
-            (self.folder / f"images/{split}-images-idx3-ubyte").write_bytes(header + pixels.tobytes())
-            (self.folder / f"images/{split}-labels-idx1-ubyte").write_bytes(
-                struct.pack(">2I", 2049, 100) + bytes(range(10)) * 10
-            )
+    def write_images(self, height, width, channels):
+        """100 of four colours each under more or less noise, one of them blank, in classes that mean nothing."""
+        random = np.random.default_rng(1)
+        colours = np.kron(random.uniform(-1, 1, (100, 2, 2, channels)), np.ones((1, height, width, 1)))[:, ::2, ::2]
+        noise = random.normal(0, 1, colours.shape) * random.uniform(0, 0.5, (100, 1, 1, 1))
+        pixels = (128 + 127 * (colours + noise)).clip(0, 255).astype(np.uint8)
+        pixels[0] = 77
+        for i, image in enumerate(pixels):
+            (self.folder / f"images/{i // 10}").mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image.squeeze()).save(self.folder / f"images/{i // 10}/{i}.png")
+        return pixels.transpose(0, 3, 1, 2).astype(np.float32) / 255
+
+    def compare(self, model, images):
         out, _ = self.run_program("conmatch", "predict", model, "images", "--logits", "--device", "cpu")
-        header, *rows = csv.reader(io.StringIO(out))
+        _, *rows = csv.reader(io.StringIO(out))
         ours = np.array([row[3:] for row in rows], np.float64)
         expected = np.exp(ours) / np.exp(ours).sum(1, keepdims=True)
         self.assertGreaterEqual(len(set(ours.argmax(1))), 3, "the images should differ in their class")
@@ -59,7 +56,6 @@ class ExportTest(ProgramTest):
         options.intra_op_num_threads = 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # to load sooner
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        images = pixels.transpose(0, 3, 1, 2).astype(np.float32) / 255
         parts = [session.run(["probabilities", "logits"], {"images": part}) for part in (images[:1], images[1:])]
         probabilities, logits = map(np.concatenate, zip(*parts, strict=True))
         classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
@@ -78,7 +74,7 @@ class ExportTest(ProgramTest):
                     weights["zca.mean"] = weights.uniform(-0.2, 0.2, values)
                     weights["zca.matrix"] = weights.uniform(-0.03, 0.03, values, values)
                 save_model(self.folder / "weights", weights, model, CLASSES, height, width, channels, whitening)
-                session = self.compare("weights", blotches(height, width, channels))
+                session = self.compare("weights", self.write_images(height, width, channels))
                 self.assertEqual(session.get_inputs()[0].shape, ["batch", channels, height, width])
                 metadata = session.get_modelmeta().custom_metadata_map
                 self.assertEqual((metadata["model"], json.loads(metadata["classes"])), (model, CLASSES))
@@ -86,13 +82,22 @@ class ExportTest(ProgramTest):
                 self.assertIn(f"a height of {height} and a width of {width}", metadata["resize"])
 
     def test_a_trained_run(self):
-        data = self.textures("data", 200, 100, 12)
-        flags = "--method supervised --model wrn-10-1 --batch 8 --steps 80 --lr 0.004 --device cpu --set whitening=zca"
-        self.run_program("conmatch", "train", "--data", "data", "--out", "run", *flags.split())
-        pixels = np.fromfile(data / "t10k-images-idx3-ubyte", np.uint8, offset=20).reshape(100, 12, 12, 3)
-        session = self.compare("run", pixels)
+        images = self.write_images(12, 12, 3)
+        flags = "--method supervised --model wrn-10-1 --batch 16 --steps 60 --device cpu --set whitening=zca"
+        self.run_program("conmatch", "train", "--data", "images", "--out", "run", *flags.split())
+        session = self.compare("run", images)
         self.assertEqual([output.name for output in session.get_outputs()], ["probabilities", "logits"])
         onnx.checker.check_model(self.folder / "model.onnx", full_check=True)
+
+        # The manual's lines, on a picture of another size and shape.
+        Image.open(self.folder / "images/0/1.png").resize((70, 45), Image.LANCZOS).save(self.folder / "photo.png")
+        code = MANUAL.read_text().split("```python")[1].split("```")[0]
+        with contextlib.chdir(self.folder), contextlib.redirect_stdout(io.StringIO()) as printed:
+            exec(code.replace("photos.onnx", "model.onnx").replace("photo.jpg", "photo.png"), {})
+        label, confidence = printed.getvalue().split()
+        row = self.run_program("conmatch", "predict", "run", "photo.png")[0].splitlines()[1].split(",")
+        self.assertEqual(label, row[1])
+        self.assertLess(abs(float(confidence) - float(row[2])), 1e-3)
 
     def test_refusals_lose_nothing(self):
         weights = Weights("wrn-10-1")

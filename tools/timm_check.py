@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 import torchvision
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.numpy import load_file, save_file
 from torchvision.transforms.functional import normalize, to_tensor
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
@@ -49,7 +49,7 @@ def logits_agree(source: Path, work: Path) -> bool:
     ours = torch.tensor([[float(cell) for cell in row[3:]] for row in rows])
 
     network = torchvision.models.resnet18().eval()
-    network.load_state_dict(weights)
+    network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
     with torch.no_grad():
         theirs = network(torch.stack([normalize(to_tensor(Image.open(row[0])), MEAN, STD) for row in rows]))
     error = float((ours - theirs).abs().max())
@@ -63,7 +63,7 @@ def weights_arrive(source: Path, work: Path) -> bool:
     before, after = load_file(source), load_file(work / "run/model.safetensors")
     # A step moves the running statistics at any rate.
     learned = [name for name in before if name.endswith((".weight", ".bias")) and not name.startswith("fc.")]
-    same: int = sum(torch.equal(before[name], after[name]) for name in learned)
+    same = sum(before[name].tobytes() == after[name].tobytes() for name in learned)
     print(f"--init: {same} of {len(learned)} learned tensors below the head arrive unchanged")
     return same == len(learned) > 0
 

@@ -44,15 +44,14 @@ Name by_image(Graph& graph, const ModelFile& model, const Name& images) {
 
 std::map<std::string, std::string> metadata_of(const ModelFile& model) {
   const auto [height, width, channels, classes] = model.task;
-  return {
-      {"model", model.name},
-      {"classes", nlohmann::json(model.classes).dump()},
-      {"height", text(height)},
-      {"width", text(width)},
-      {"pixels", text(channels == 1 ? "grey" : "RGB", ", from 0 to 1")},
-      {"resize", text("Turn the image as its EXIF orientation says, scale it with antialiasing until it just "
-                      "covers a height of ",
-                      height, " and a width of ", width, ", and crop the centre")}};
+  return {{"model", model.name},
+          {"classes", nlohmann::json(model.classes).dump()},
+          {"height", text(height)},
+          {"width", text(width)},
+          {"pixels", text(channels == 1 ? "grey" : "RGB", ", from 0 to 1")},
+          {"resize", text("Turn the image as its EXIF orientation says, scale it (bilinear, with "
+                          "antialiasing) until it just covers a height of ",
+                          height, " and a width of ", width, ", and crop the centre")}};
 }
 
 // Loading a model checks the type and shape of every tensor.

@@ -123,7 +123,7 @@ TEST_SUITE("recipes") {
       std::set<std::string> named{recipe.method()};
       for (const auto& [key, value] : recipe.entries) {
         const size_t dot = key.find('.');
-        if (dot != key.npos)
+        if (dot != key.npos && !key.starts_with("paper."))
           named.insert(key.starts_with("error.") ? key.substr(dot + 1) : key.substr(0, dot));
       }
       for (const std::string& method : named) {

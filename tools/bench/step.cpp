@@ -4,7 +4,6 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
-#include "ssl/observers/diagnostics.h"
 #include "tools/bench/commands.h"
 #include "tools/bench/launches.h"
 #include "tools/bench/measure.h"
@@ -179,7 +178,6 @@ int step_command(const StepRequest& request) {
   use_run_settings(settings);  // a run's config.toml has them
   Learner learner(device, data, precision, settings);
   const Cadence unused(settings, learner.steps());
-  const Diagnostics::Options also_unused(settings);
   settings.reject_unknown();
   fmt::print(stderr, "{}", notices);
 

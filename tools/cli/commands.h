@@ -30,6 +30,17 @@ struct EvalRequest {
   bool json = false;
 };
 
+struct InspectRequest {
+  Table settings;
+  bool json = false;
+};
+
+struct PreviewRequest {
+  Table settings;
+  Path out;
+  bool no_flip = false;
+};
+
 // Also of `suggest`.
 struct PredictRequest {
   ModelRequest model;
@@ -39,11 +50,18 @@ struct PredictRequest {
   int count = 0;
 };
 
+struct ExportRequest {
+  Path model, onnx;
+};
+
 int train_command(TrainRequest request);
 int sweep_command(const SweepRequest& request);
 int eval_command(const EvalRequest& request);
+int inspect_command(const InspectRequest& request);
+int preview_command(const PreviewRequest& request);
 int predict_command(const PredictRequest& request);
 int suggest_command(const PredictRequest& request);
+int export_command(const ExportRequest& request);
 int list_command(const std::string& what);
 
 }  // namespace conmatch

@@ -83,6 +83,30 @@ void add_eval(Program& program) {
   command.footer("Example:\n  conmatch eval runs/digits --data mnist --json");
 }
 
+void add_data(CLI::App& command, Table& settings) {
+  command.add_option("DATA", settings["data"], "Class folders, a CSV list, a benchmark's files or its name")
+      ->required()
+      ->type_name("");
+  add_data_flags(command, settings);
+}
+
+void add_inspect(Program& program, CLI::App& data) {
+  auto [command, request] =
+      program.add("inspect", "Count images, and list skipped files and duplicates", inspect_command, &data);
+  add_data(command, request.settings);
+  command.add_flag("--json", request.json, "Print the result as JSON");
+  command.footer("Example:\n  conmatch data inspect photos --unlabeled more-photos --holdout 0.2");
+}
+
+void add_preview(Program& program, CLI::App& data) {
+  auto [command, request] = program.add("preview", "Draw a sheet of images with their weak and strong views",
+                                        preview_command, &data);
+  add_data(command, request.settings);
+  command.add_option("--out", request.out, "The sheet")->required()->type_name("FILE.png");
+  command.add_flag("--no-flip", request.no_flip, "Never mirror images: for digits and text");
+  command.footer("Example:\n  conmatch data preview photos --size 96 --out views.png");
+}
+
 void add_images(CLI::App& command, PredictRequest& request) {
   add_model(command, request.model);
   command.add_option("PATH", request.sources, "Image files, folders of them, or CSV lists")
@@ -136,6 +160,15 @@ void add_report(Program& program) {
   command.footer("Example:\n  conmatch report runs/digits runs/digits-supervised --out digits.html");
 }
 
+void add_export(Program& program) {
+  auto [command, request] = program.add("export", "Write a model as ONNX", export_command);
+  command.add_option("MODEL", request.model, "A run's folder, or a model.safetensors")
+      ->required()
+      ->type_name("");
+  command.add_option("--onnx", request.onnx, "The file to write")->required()->type_name("FILE");
+  command.footer("Example:\n  conmatch export runs/photos --onnx photos.onnx");
+}
+
 void add_list(Program& program) {
   auto [command, what] = program.add("list", "Show the methods, the models or the recipes", list_command);
   command.add_option("WHAT", what)->required()->check(CLI::IsMember({"methods", "models", "recipes"}));
@@ -150,10 +183,13 @@ int run(int argc, char** argv) {
   add_eval(program);
   add_predict(program);
   add_suggest(program);
+  add_export(program);
+  add_report(program);
   CLI::App& data =
       *program.app.add_subcommand("data", "Fetch, inspect or preview data")->require_subcommand(1);
   add_fetch(program, data);
-  add_report(program);
+  add_inspect(program, data);
+  add_preview(program, data);
   add_list(program);
   if (!parse(program.app, argc, argv)) return 0;
   for (const auto& [command, action] : program.actions) {

@@ -20,5 +20,5 @@ install_wheels() {
   local mark="build/venv/installed $*"
   [[ -e $mark ]] && return 0
   install_packages python3-venv && /usr/bin/python3 -m venv build/venv &&
-    build/venv/bin/pip install --quiet --disable-pip-version-check "$@" && touch "$mark"
+    build/venv/bin/pip install --quiet --no-compile --disable-pip-version-check "$@" && touch "$mark"
 }

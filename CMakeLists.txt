@@ -31,7 +31,7 @@ target_compile_options(conmatch_options INTERFACE
 
 # Plain C++, the same in every build.
 file(GLOB compositions CONFIGURE_DEPENDS models/*.cpp ssl/methods/*.cpp)
-file(GLOB ssl_sources CONFIGURE_DEPENDS ssl/*.cpp)
+file(GLOB ssl_sources CONFIGURE_DEPENDS ssl/*.cpp ssl/observers/*.cpp)
 add_library(conmatch_host OBJECT
   kernels/cpu/backend.cpp kernels/cpu/conv.cpp kernels/cpu/gemm.cpp kernels/cpu/memory.cpp kernels/cpu/mpi.cpp
   engine/device.cpp engine/files.cpp engine/layers.cpp engine/meter.cpp engine/parameters.cpp
@@ -76,6 +76,7 @@ conmatch_add_objects(conmatch_cluster
 file(GLOB commands CONFIGURE_DEPENDS tools/cli/*.cpp tools/export/*.cpp tools/report/*.cpp tools/sweep/*.cpp)
 list(FILTER commands EXCLUDE REGEX "/cli/(flags|plan_cache|request)[.]cpp$")
 conmatch_add_objects(conmatch_cli ${commands})
+include(tools/cmake/report.cmake)
 conmatch_add_objects(conmatch_measure
   tools/bench/launches.cpp tools/bench/measure.cpp tools/bench/op_inputs.cpp tools/bench/op_table.cpp)
 conmatch_add_objects(conmatch_bench tools/bench/kernels.cpp tools/bench/main.cpp tools/bench/step.cpp)
@@ -92,6 +93,8 @@ function(conmatch_add_program name)
 endfunction()
 conmatch_add_program(conmatch conmatch_cli conmatch_cluster conmatch_flags conmatch_core)
 conmatch_add_program(conmatch-bench conmatch_bench conmatch_measure conmatch_flags conmatch_core)
+
+include(tools/cmake/install.cmake)
 
 if(CONMATCH_TESTS)
   enable_testing()

@@ -3,10 +3,18 @@
 
 #include <future>
 
+#include "ssl/journal.h"
 #include "ssl/run_lock.h"
 #include "ssl/trainer.h"
 
 namespace conmatch {
+
+// The numbers of its line in metrics.jsonl, but for the step.
+Readings metrics_of(const Report& report);
+
+// Whether a setting leaves the weights as they are, and so may change when a run continues. Paths may, since
+// what they hold is compared instead.
+bool is_free_setting(const std::string& key);
 
 class RunFolder final : public Observer {
  public:
@@ -41,7 +49,7 @@ class RunFolder final : public Observer {
   Learner& learner_;
   const Settings& settings_;
   Table record_;  // facts about the run that are not settings
-  FILE* metrics_;
+  Journal metrics_;
   bool finished_ = false;
   std::optional<double> accuracy_, best_accuracy_;
   std::future<void> saving_;

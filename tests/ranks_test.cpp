@@ -46,6 +46,7 @@ std::map<std::string, std::vector<float>> parts_of(const State& state) {
 
 Readings step_from(Run& run, const Arrays& checkpoint, size_t stage) {
   run.learner.state().restore(checkpoint);
+  for (const auto& [name, group] : run.learner.groups()) group.parameters.flat().gradients.zero();  // if frozen
   run.learner.step(run.learner.stages()[stage]);
   return run.learner.meter().start_reading()();
 }
@@ -93,6 +94,7 @@ void check_method(Rank& rank, Table settings, const Dataset& data) {
     if (stages > 1 && settings.contains("method")) check_step(one, many, *checkpoint, 0);
     check_step(one, many, *checkpoint, stages - 1);
     if (settings.contains("base")) return;
+    many.learner.state().restore(one.state());
     const Evaluation got = *many.learner.evaluate(), want = *one.learner.evaluate();
     CHECK(got.per_class == want.per_class);
     CHECK(got.loss == doctest::Approx(want.loss).epsilon(1e-4));

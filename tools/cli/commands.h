@@ -12,6 +12,12 @@ struct TrainRequest {
   int gpus = 0, timeout = kDefaultTimeout;
 };
 
+// Its settings may be lists, and `out` holds the runs.
+struct SweepRequest {
+  TrainRequest train;
+  int jobs = 1;
+};
+
 // A trained model, and where to run it.
 struct ModelRequest {
   Path path;
@@ -44,12 +50,18 @@ struct PredictRequest {
   int count = 0;
 };
 
+struct ExportRequest {
+  Path model, onnx;
+};
+
 int train_command(TrainRequest request);
+int sweep_command(const SweepRequest& request);
 int eval_command(const EvalRequest& request);
 int inspect_command(const InspectRequest& request);
 int preview_command(const PreviewRequest& request);
 int predict_command(const PredictRequest& request);
 int suggest_command(const PredictRequest& request);
+int export_command(const ExportRequest& request);
 int list_command(const std::string& what);
 
 }  // namespace conmatch

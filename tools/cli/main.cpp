@@ -1,5 +1,7 @@
 // The `conmatch` program: flags in, one command out, and any failure as one line.
+#include "tools/cli/fetch.h"
 #include "tools/cli/flags.h"
+#include "tools/report/report.h"
 
 namespace conmatch {
 namespace {
@@ -50,6 +52,25 @@ void add_train(Program& program) {
   command.add_option("--timeout", request.timeout, "Give up when ranks make no progress for so long [600]")
       ->check(CLI::Range(1, 1000000).description(""))
       ->type_name("SECONDS");
+}
+
+void add_sweep(Program& program) {
+  auto [command, request] =
+      program.add("sweep", "Train with every combination of listed settings, and tabulate", sweep_command);
+  command.add_option("--out", request.train.out, "The folder for the runs and their table")
+      ->required()
+      ->type_name("DIR");
+  add_training_flags(command, request.train);
+  command.add_option("--gpus", request.train.gpus, "Use only the first N GPUs [all]")
+      ->check(CLI::Range(1, 64).description(""))
+      ->type_name("N");
+  command.add_option("--jobs", request.jobs, "Runs at a time on each GPU, or on the CPU [1]")
+      ->check(CLI::Range(1, 256).description(""))
+      ->type_name("N");
+  command.footer(
+      "Any setting but a path may be a list. The same command continues a sweep. Example:\n"
+      "  conmatch sweep --data mnist --method supervised,conmatch-p --labels 40,250 --fold 0,1,2 \\\n"
+      "    --time 3m --no-flip --out runs/digits");
 }
 
 void add_eval(Program& program) {
@@ -112,6 +133,42 @@ void add_suggest(Program& program) {
   command.footer("Example:\n  conmatch suggest runs/photos more-photos --count 50 --csv next.csv");
 }
 
+void add_fetch(Program& program, CLI::App& data) {
+  auto [command, request] = program.add("fetch", "Download a benchmark", fetch_command, &data);
+  command
+      .add_option("NAME", request.name, "cifar10, cifar100, svhn, svhn-extra, stl10, mnist or fashion-mnist")
+      ->required()
+      ->type_name("");
+  command.add_option("--mirror", request.mirror, "The folder on another server that has the same files")
+      ->type_name("URL");
+  command
+      .add_option("--checksums", request.checksums, "Other MD5s than the publisher's, as md5sum prints them")
+      ->type_name("FILE");
+  command.footer(
+      "It goes to $CONMATCH_DATA/NAME, or else $XDG_DATA_HOME/conmatch/NAME.\n\n"
+      "Example:\n  conmatch data fetch cifar10");
+}
+
+void add_report(Program& program) {
+  auto [command, request] = program.add("report", "Show what runs did, in one HTML file", report_command);
+  command.add_option("RUN", request.runs, "Runs' folders, finished or not")
+      ->required()
+      ->type_name("")
+      ->take_all();
+  command.add_option("--out", request.out, "The page to write")->required()->type_name("FILE.html");
+  add_threads_flag(command);
+  command.footer("Example:\n  conmatch report runs/digits runs/digits-supervised --out digits.html");
+}
+
+void add_export(Program& program) {
+  auto [command, request] = program.add("export", "Write a model as ONNX", export_command);
+  command.add_option("MODEL", request.model, "A run's folder, or a model.safetensors")
+      ->required()
+      ->type_name("");
+  command.add_option("--onnx", request.onnx, "The file to write")->required()->type_name("FILE");
+  command.footer("Example:\n  conmatch export runs/photos --onnx photos.onnx");
+}
+
 void add_list(Program& program) {
   auto [command, what] = program.add("list", "Show the methods, the models or the recipes", list_command);
   command.add_option("WHAT", what)->required()->check(CLI::IsMember({"methods", "models", "recipes"}));
@@ -122,11 +179,15 @@ int run(int argc, char** argv) {
   Program program;
   set_up(program.app, kExamples);
   add_train(program);
+  add_sweep(program);
   add_eval(program);
   add_predict(program);
   add_suggest(program);
+  add_export(program);
+  add_report(program);
   CLI::App& data =
       *program.app.add_subcommand("data", "Fetch, inspect or preview data")->require_subcommand(1);
+  add_fetch(program, data);
   add_inspect(program, data);
   add_preview(program, data);
   add_list(program);

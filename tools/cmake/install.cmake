@@ -6,10 +6,10 @@ install(TARGETS conmatch_program conmatch-bench_program conmatch_core)
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC PATTERN build EXCLUDE)
 
-# The headers of what the library holds. None of them includes CUDA's or another library's.
+# The headers of what the library holds, less those that need CUDA or nlohmann-json.
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/conmatch)
 install(DIRECTORY kernels engine models ssl DESTINATION ${headers} FILES_MATCHING PATTERN *.h
-  PATTERN cuda EXCLUDE PATTERN recipes EXCLUDE)
+  REGEX "/(cuda|recipes|observers|journal[.]h|run_folder[.]h)$" EXCLUDE)
 install(FILES data/dataset.h data/jitter.h data/pool.h data/views.h DESTINATION ${headers}/data)
 
 # Written out, since an export of conmatch_core would hand on our warning flags and the header-only libraries.

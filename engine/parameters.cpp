@@ -42,7 +42,9 @@ void ParameterGroup::allocate(const GroupOptions& options) {
   }
   std::vector<float> initial(size);
 #pragma omp parallel for schedule(dynamic)
-  for (const Entry& entry : entries_) draw(entry, &initial[entry.offset]);
+  for (const Entry& entry : entries_) {
+    if (options.drawn) draw(entry, &initial[entry.offset]);
+  }
 
   const Shape shape{static_cast<int>(size)};
   if (options.adam) flat_.squares = Tensor::lasting(device_, shape);

@@ -42,6 +42,7 @@ void adam_and_average(const FlatParameters& flat, const Update& update, const Te
 struct GroupOptions {
   bool adam = false;
   bool decay_all = false;  // otherwise batch norms and biases do not decay
+  bool drawn = true;       // otherwise all start at 0, for whoever is about to overwrite them
 };
 
 class ParameterGroup {

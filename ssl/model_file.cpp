@@ -98,7 +98,7 @@ Model::Model(const ModelFile& file, Device& device, DType precision) try
       augmenter_{file.normalization, precision, false} {
   augmenter_.whitening =
       make_whitening(file.whitening, device, {file.task.height, file.task.width, file.task.channels, {}, {}});
-  parameters_.allocate();
+  parameters_.allocate({.drawn = false});
   state_of(parameters_, augmenter_).restore(file.arrays);
 
   const Path beside = file.path.parent_path() / kEstimatorFile;

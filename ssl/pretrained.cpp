@@ -54,8 +54,8 @@ Pretrained Pretrained::read(const Path& source) {
   Safetensors file = Safetensors::read(path);
   if (file.metadata.contains("conmatch")) {
     ModelFile ours = ModelFile::of(path, std::move(file));
-    return {path,           ours.name,    ours.task.channels,    false, ours.normalization,
-            ours.whitening, ours.classes, std::move(ours.arrays)};
+    return {path,           ours.name,    ours.task.channels,     false,           ours.normalization,
+            ours.whitening, ours.classes, std::move(ours.arrays), ours.task.height};
   }
   try {
     Pretrained theirs{.path = path, .model = "", .channels = 0, .arrays = plain(std::move(file.arrays))};
@@ -64,6 +64,7 @@ Pretrained Pretrained::read(const Path& source) {
             "it has no first convolution 'conv1.weight'");
     theirs.channels = theirs.arrays["conv1.weight"].shape[1];
     theirs.imagenet = theirs.model.starts_with("res") && theirs.channels == 3;
+    if (theirs.imagenet) theirs.side = 224;
     if (theirs.imagenet) theirs.normalization = {{0.485F, 0.456F, 0.406F}, {0.229F, 0.224F, 0.225F}};
     return theirs;
   } catch (const std::exception& error) {

@@ -58,7 +58,7 @@ conmatch_add_script(faults)
 conmatch_add_script(report)
 conmatch_add_script(diagnostics)
 
-target_sources(conmatch_test_cases PRIVATE fuzz/parsers_test.cpp fuzz/targets.cpp)
+target_sources(conmatch-tests_program PRIVATE fuzz/parsers_test.cpp fuzz/targets.cpp)
 conmatch_add_suites(conmatch-tests cpu parsers)
 conmatch_add_script(benchmarks)
 conmatch_add_script(fetch)

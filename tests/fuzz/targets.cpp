@@ -2,6 +2,7 @@
 
 #include "data/formats/parsers.h"
 #include "data/formats/pickle.h"
+#include "data/images/list.h"
 #include "engine/safetensors.h"
 #include "tests/fuzz/samples.h"
 
@@ -46,6 +47,9 @@ const std::vector<FuzzTarget>& fuzz_targets() {
        [](Bytes b) { read_idx(file_of(b)); },
        {idx_of({2, 3}, fill(6)), gzipped(idx_of({40}, fill(40)))}},
       {"folds", [](Bytes b) { parse_folds(b, "input", 50); }, {"0 7 49 \n12 3 4 \n"}},
+      {"list",
+       [](Bytes b) { parse_list(b, "input", Labels::kRead); },
+       {"title\npath;Label\r\n\"a,b.png\";'=cat\n"}},
       {"safetensors",
        [](Bytes b) { Safetensors::read(file_of(b).path); },
        {Safetensors{{{"w", {DType::kF32, {1, 2}, std::vector<std::byte>(8)}}}, {{"key", "value"}}}

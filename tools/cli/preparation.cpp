@@ -9,7 +9,6 @@ namespace conmatch {
 namespace {
 
 constexpr const char *kDefaultTime = "30m", *kFineTune = "fine-tune";
-constexpr int kImageNetSide = 224;
 
 // The defaults, from small to large, each with the steps at which the next would still have enough.
 struct Rung {
@@ -45,8 +44,7 @@ Preparation::Preparation(Team& team, Device& device, DType precision, const Trai
     require<UsageError>(model == pretrained_->model, init, " holds a ", pretrained_->model, ", not a ",
                         model);
     if (!pretrained_->whitening.empty()) given_.emplace("whitening", pretrained_->whitening);
-    if (pretrained_->imagenet) fit.default_side = kImageNetSide;
-    fit.channels = pretrained_->channels;
+    fit = {.default_side = pretrained_->side, .channels = pretrained_->channels};
   }
 
   climbs_ = timed && plain && !pretrained_ && !given_.contains("defaults");

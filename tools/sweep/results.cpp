@@ -48,8 +48,8 @@ Statistic statistic_of(const std::vector<double>& values) {
 
 }  // namespace
 
-Row row_of(const Cell& cell) {
-  Row row{&cell, cell.settings};
+Result row_of(const Cell& cell) {
+  Result row{&cell, cell.settings};
   if (cell.timed) row.settings.erase("steps"), row.settings.erase("model");
   std::map<std::string, std::vector<double>> scores;
   Table first;

@@ -12,7 +12,7 @@ struct Statistic {
   std::optional<double> mean, deviation;  // the sample's, so it takes two runs
 };
 
-struct Row {
+struct Result {
   const Cell* cell;
   Table settings;                             // as its runs had them
   std::vector<std::string> folds{};           // of each finished run
@@ -21,11 +21,11 @@ struct Row {
 };
 
 // Reads the cell's folders.
-Row row_of(const Cell& cell);
+Result row_of(const Cell& cell);
 
 // Throws if results.md, results.csv or results.tex is there and is not a sweep's.
 void require_own_tables(const Path& folder);
 // Writes those three, and returns the first.
-std::string write_tables(const Path& folder, const Plan& plan, const std::vector<Row>& rows);
+std::string write_tables(const Path& folder, const Plan& plan, const std::vector<Result>& rows);
 
 }  // namespace conmatch

@@ -165,7 +165,7 @@ class Sweep {
       std::cerr << "stopped and saved; the same command continues\n";
       return 128 + Child::caught();
     }
-    for (const Row& row : rows_) {
+    for (const Result& row : rows_) {
       if (!row.refusal.empty()) troubles_.push_back(row.refusal);
     }
     if (troubles_.empty()) return 0;
@@ -176,7 +176,7 @@ class Sweep {
 
   Path out_;
   Plan plan_;
-  std::vector<Row> rows_;  // one for each cell
+  std::vector<Result> rows_;  // one for each cell
   std::list<Task> waiting_;
   std::vector<Slot> slots_;
   std::vector<std::string> troubles_;

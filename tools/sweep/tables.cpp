@@ -24,10 +24,10 @@ using Line = std::vector<std::string>;
 
 struct Column {
   std::string heading;
-  std::function<std::string(const Row&)> of;
+  std::function<std::string(const Result&)> of;
 };
 
-std::string setting_of(const Row& row, const std::string& key) {
+std::string setting_of(const Result& row, const std::string& key) {
   const auto found = row.settings.find(key);
   return found == row.settings.end() ? "" : key == "labels" && found->second == "0" ? "all" : found->second;
 }
@@ -43,22 +43,22 @@ std::vector<Column> columns_for(const Plan& plan, bool csv) {
     columns.push_back({csv ? key : heading, of});
   };
   const auto add_setting = [&](const std::string& key, const std::string& heading) {
-    add(key, heading, [key](const Row& row) { return setting_of(row, key); });
+    add(key, heading, [key](const Result& row) { return setting_of(row, key); });
   };
   const auto add_score = [&](const std::string& key, const char* heading, int digits) {
-    const auto of = [key](const Row& row) {
+    const auto of = [key](const Result& row) {
       return row.scores.contains(key) ? row.scores.at(key) : Statistic{};
     };
-    add(key, heading, [=](const Row& row) {
+    add(key, heading, [=](const Result& row) {
       const auto [mean, deviation] = of(row);
       if (csv) return number(mean, 4);
       if (key == "error" && !row.refusal.empty()) return std::string("not averaged");
       return number(mean, digits) + (deviation ? " ± " + number(deviation, digits) : "");
     });
-    if (csv) add(key + "_sd", "", [=](const Row& row) { return number(of(row).deviation, 4); });
+    if (csv) add(key + "_sd", "", [=](const Result& row) { return number(of(row).deviation, 4); });
   };
 
-  add("recipe", "Recipe", [](const Row& row) { return row.cell->recipe; });
+  add("recipe", "Recipe", [](const Result& row) { return row.cell->recipe; });
   add_setting("method", "Method");
   add_setting("labels", "Labels");
   for (const std::string& key : plan.listed) {
@@ -68,19 +68,19 @@ std::vector<Column> columns_for(const Plan& plan, bool csv) {
   add_score("best_error", "Best on test", 2);
   add_score("top5_error", "Final top-5 error", 2);
   add("published", "Published",
-      [](const Row& row) { return row.refusal.empty() ? row.cell->published : ""; });
+      [](const Result& row) { return row.refusal.empty() ? row.cell->published : ""; });
   add_score("softmax_auc", "Softmax AUC", 3);
   add_score("confidence_auc", "Confidence AUC", 3);
   add_setting("model", "Network");
   add_setting("steps", "Steps");
-  add("folds", "Folds", [](const Row& row) {
+  add("folds", "Folds", [](const Result& row) {
     std::string folds;
     for (std::set<std::string> seen; const std::string& fold : row.folds) {
       if (seen.insert(fold).second) folds += (folds.empty() ? "" : " ") + fold;
     }
     return folds;
   });
-  add("runs", "Runs", [csv](const Row& row) {
+  add("runs", "Runs", [csv](const Result& row) {
     const size_t done = row.folds.size(), planned = row.cell->runs.size();
     return csv || done == planned ? text(done) : text(done, " of ", planned);
   });
@@ -88,7 +88,7 @@ std::vector<Column> columns_for(const Plan& plan, bool csv) {
 }
 
 // The headings, then the rows.
-std::vector<Line> grid_of(const Plan& plan, const std::vector<Row>& rows, bool csv) {
+std::vector<Line> grid_of(const Plan& plan, const std::vector<Result>& rows, bool csv) {
   std::vector<Line> grid(rows.size() + 1);
   for (const Column& column : columns_for(plan, csv)) {
     const bool empty = std::ranges::all_of(rows, &std::string::empty, column.of);
@@ -99,7 +99,7 @@ std::vector<Line> grid_of(const Plan& plan, const std::vector<Row>& rows, bool c
   return grid;
 }
 
-Line notes_for(const Plan& plan, const std::vector<Row>& rows) {
+Line notes_for(const Plan& plan, const std::vector<Result>& rows) {
   Table shared;
   for (const Cell& cell : plan.cells) shared.insert(cell.flags.begin(), cell.flags.end());
   for (const std::string& key : plan.listed) shared.erase(key);
@@ -107,7 +107,7 @@ Line notes_for(const Plan& plan, const std::vector<Row>& rows) {
   for (const auto& [key, value] : shared) given.push_back(text(key, " = ", value));
   Line notes{kLegend};
   if (!given.empty()) notes.push_back(text("Given: ", joined(given), "."));
-  for (const Row& row : rows) {
+  for (const Result& row : rows) {
     if (!row.refusal.empty()) notes.push_back(row.refusal + ".");
     for (const Run& run : row.cell->runs) {
       if (!run.failure.empty())
@@ -194,7 +194,7 @@ void require_own_tables(const Path& folder) {
   }
 }
 
-std::string write_tables(const Path& folder, const Plan& plan, const std::vector<Row>& rows) {
+std::string write_tables(const Path& folder, const Plan& plan, const std::vector<Result>& rows) {
   std::string csv;
   for (const Line& line : grid_of(plan, rows, true)) csv += line_of(line, ",", csv_text) + "\n";
   const std::vector<Line> grid = grid_of(plan, rows, false);

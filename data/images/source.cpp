@@ -42,9 +42,10 @@ Dataset decode_files(const Path& path, const Listing& files, Fit& fit) {
   bool resized = false;
   const auto read = [&] {
     Dataset data;
-    data.skipped = files.skipped;
     data.train = read_files(files.train, cache_name(path, "train"), fit, data, &resized);
     data.test = read_files(files.test, cache_name(path, "test"), fit, data, &resized);
+    // Last, since an error quotes the first, and a broken image explains more than a stray file.
+    data.skipped.insert(data.skipped.end(), files.skipped.begin(), files.skipped.end());
     return data;
   };
   if (fit.height > 0) return read();

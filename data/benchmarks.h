@@ -10,7 +10,8 @@ namespace conmatch {
 // `source` is a data set's folder or archive, a folder up to two levels above that, or one of its files.
 // Nothing if it is none of these. With `extra`, the images that the publisher offers for use without labels
 // follow the training images, labeled -1.
-std::optional<Dataset> read_benchmark(const Path& source, bool extra);
+// `is_idx` hears whether that is its format.
+std::optional<Dataset> read_benchmark(const Path& source, bool extra, bool* is_idx = nullptr);
 
 // The images that `source` offers for use without labels: those of the one file, if it names a file of
 // images; otherwise the training and the extra images. Nothing if it is no benchmark.

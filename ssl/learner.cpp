@@ -121,7 +121,7 @@ void Learner::require_fit(size_t bytes) {
   for (const Stage& stage : stages_) {
     if (stage.steps == 0) continue;
     const double own =
-        (stage.unlabeled_rows ? 1 : parts) * static_cast<double>(device.rehearse([&] { step(stage); }));
+        (stage.unlabeled_rows > 0 ? 1 : parts) * static_cast<double>(device.rehearse([&] { step(stage); }));
     if (own > needed) needed = own, largest = &stage;
   }
   if (needed <= static_cast<double>(bytes)) return;
@@ -130,7 +130,7 @@ void Learner::require_fit(size_t bytes) {
   };
   const int mu = labeled > 0 && unlabeled % labeled == 0 ? unlabeled / labeled : -1;
   const std::string advice =
-      largest->unlabeled_rows
+      largest->unlabeled_rows > 0
           ? text("--set ", largest->name, "_batch=", fitting(*largest->unlabeled_rows), " would fit")
       : fitting(std::max(labeled, mu < 0 ? unlabeled : 0)) == 0
           ? "no batch would fit; try a smaller --model or --mu"

@@ -2,7 +2,6 @@
 // torchvision's, which are timm's too.
 #pragma once
 
-#include "data/load.h"
 #include "ssl/learner.h"
 
 namespace conmatch {
@@ -17,7 +16,7 @@ struct Pretrained {
   std::string whitening{};
   std::vector<std::string> classes{};
   Arrays arrays{};
-  int side = Fit().default_side;  // what suits it, for images that must be resized
+  int side = 0;  // what suits it, for images that must be resized
 
   // `source` is the file, or a run's folder.
   static Pretrained read(const Path& source);

@@ -81,7 +81,19 @@ const MethodEntry& chosen_method(Settings& settings) {
 
 std::unique_ptr<Method> make_method(Setup& setup) {
   const MethodEntry& entry = chosen_method(setup.settings);
-  return entry.make != nullptr ? entry.make(setup) : std::make_unique<WeakToStrong>(setup, entry.make_base);
+  // Steps on the labels alone are several times cheaper, and the first guesses are then worth more.
+  const int first = static_cast<int>(setup.steps * setup.settings.real("supervised_start", 0, 0, 0.9));
+  const auto labels_alone = [](Step& s) {
+    return s.log("loss_sup", labeled_loss(s, s.logits(kLabeled, s.pass())));
+  };
+  if (first > 0)
+    setup.add_prelude({.name = "supervised", .steps = first, .loss = labels_alone, .unlabeled_rows = 0});
+  auto method =
+      entry.make != nullptr ? entry.make(setup) : std::make_unique<WeakToStrong>(setup, entry.make_base);
+  require<UsageError>(first == 0 || setup.prelude->name == "supervised",
+                      "this method begins with a stage of its own, '", first == 0 ? "" : setup.prelude->name,
+                      "'; use --set supervised_start=0");
+  return method;
 }
 
 std::unique_ptr<Base> make_base(Setup& setup) {

@@ -180,6 +180,10 @@ class CliTest(ProgramTest):
         self.assertIn("continuing from step 30", self.train("old")[1])
         self.assert_same_results("old", "whole")
 
+    def test_large_idx_images_keep_their_size(self):
+        self.textures("large", 8, 4, 100)
+        self.assertEqual(json.loads(self.run_program("conmatch", "data", "inspect", "large", "--json")[0])["size"], 100)
+
     def test_list_and_help(self):
         names = [line.split()[0] for line in self.run_program("conmatch", "list", "methods")[0].splitlines()]
         self.assertEqual((len(set(names)), names[0]), (22, "conmatch-p"))

@@ -20,9 +20,10 @@ size_t digest(const ImageSet& set) {
 
 }  // namespace
 
-std::optional<Dataset> read_benchmark(const Path& source, bool extra) {
+std::optional<Dataset> read_benchmark(const Path& source, bool extra, bool* is_idx) {
   const std::vector<Found> copies = find_copies(source, extra);
   if (copies.empty()) return {};
+  if (is_idx != nullptr) *is_idx = copies[0].format == &kIdx;
   Dataset data = copies[0].format->read(copies[0].files);
   for (const Found& copy : std::span(copies).subspan(1)) {
     const Dataset other = copy.format->read(copy.files);

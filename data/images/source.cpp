@@ -60,7 +60,7 @@ Dataset decode_files(const Path& path, const Listing& files, Fit& fit) {
 }  // namespace
 
 Source::Source(const Path& name, bool extra, const std::vector<std::string>& classes)
-    : path(locate_data(name)), benchmark(read_benchmark(path, extra)) {
+    : path(locate_data(name)), benchmark(read_benchmark(path, extra, &is_idx)) {
   if (benchmark) return;
   files = is_directory(path) ? list_classes(path) : Listing{read_list(path, Labels::kRead, classes), {}, {}};
 }
@@ -104,7 +104,7 @@ Dataset Source::decode(Fit& fit) && {
   Dataset data = std::move(*benchmark);
   if (fit.channels == 0) fit.channels = data.train.channels;
   if (fit.height == 0) {
-    const bool kept = stays(data.train.height, data.train.width);
+    const bool kept = is_idx || stays(data.train.height, data.train.width);
     fit.height = kept ? data.train.height : fit.default_side,
     fit.width = kept ? data.train.width : fit.default_side;
   }

@@ -9,6 +9,7 @@ namespace conmatch {
 
 struct Source {
   Path path;
+  bool is_idx = false;  // then it keeps any size, as runs of the first release rely on
   std::optional<Dataset> benchmark;
   Listing files;
 

@@ -87,6 +87,8 @@ inline std::vector<Table> all_methods() {
                  {"dual_heads", "true"},
                  {"cost", "kl"},
                  {"optimizer", "adam"}});
+  all.push_back(
+      {{"method", "fixmatch"}, {"supervised_start", "0.4"}, {"labeled_ops", "1"}, {"strong_ops", "2"}});
   all.push_back({{"method", "less"}, {"votes", "2"}, {"unlabeled_set", "remainder"}});
   if (const char* only = std::getenv("CONMATCH_TEST_METHOD"))
     std::erase_if(

@@ -15,11 +15,10 @@ void number_as_in_model(Dataset& data, const ModelFile& model) {
   std::vector<int> number;
   for (const std::string& name : data.classes)
     number.push_back(static_cast<int>(std::ranges::find(model.classes, name) - model.classes.begin()));
-  const auto unknown = std::ranges::find(number, model.task.classes);
-  if (unknown != number.end() && data.test.paths.front().empty()) {
+  if (data.test.paths.front().empty()) {
     require(data.classes.size() == model.classes.size(), "cannot use ", model.path.string(), ": it has ",
             model.classes.size(), " classes, and the data has ", data.classes.size());
-    return;
+    if (std::ranges::count(number, model.task.classes) > 0) return;
   }
   for (int& label : data.test.labels) {
     require(number[label] < model.task.classes, "cannot use ", model.path.string(), ": it has no class '",
@@ -35,10 +34,6 @@ int eval_command(const EvalRequest& request) {
   LoadedModel loaded(request.model);
   Dataset data = load_test_set(request.data, loaded.fit());
   list_skipped(data);
-  const Task& task = loaded.file.task;
-  require(data.test.image_shape() == text(task.height, "x", task.width, "x", task.channels), "cannot use ",
-          loaded.file.path.string(), ": it takes images of size ", task.height, "x", task.width, " with ",
-          task.channels, " channels, and the data's are ", data.test.image_shape());
   number_as_in_model(data, loaded.file);
   const Evaluation result = evaluate(loaded.model.classifier(), data.test);
   loaded.finish("scored");

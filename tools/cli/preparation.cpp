@@ -44,7 +44,8 @@ Preparation::Preparation(Team& team, Device& device, DType precision, const Trai
     require<UsageError>(model == pretrained_->model, init, " holds a ", pretrained_->model, ", not a ",
                         model);
     if (!pretrained_->whitening.empty()) given_.emplace("whitening", pretrained_->whitening);
-    fit = {.default_side = pretrained_->side, .channels = pretrained_->channels};
+    if (pretrained_->side > 0) fit.default_side = pretrained_->side;
+    fit.channels = pretrained_->channels;
   }
 
   climbs_ = timed && plain && !pretrained_ && !given_.contains("defaults");

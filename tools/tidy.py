@@ -13,6 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TIDY = "clang-tidy-22"  # earlier ones also search the system's headers, and take twice as long
+COMPILER = "clang++-22"
+# Parsing these takes a third of the time, so it is done once.
+COMMON_HEADERS = "algorithm array chrono cmath filesystem functional map memory optional set span sstream string vector"
 
 
 def host_commands(build: Path) -> dict[str, list[str]]:
@@ -21,7 +24,7 @@ def host_commands(build: Path) -> dict[str, list[str]]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         compiler, *flags = shlex.split(entry["command"])
         if not compiler.endswith("nvcc"):
-            kept = [flag for flag in flags[: flags.index("-o")] if not flag.startswith(("-fsanitize", "-Werror"))]
+            kept = [flag for flag in flags[: flags.index("-o")] if not flag.startswith(("-fsanitize", "-Werror", "-O"))]
             commands[entry["file"]] = kept
     return commands
 
@@ -34,7 +37,14 @@ def is_clean(file: str, flags: list[str]) -> bool:
 
 
 def main() -> int:
-    commands = host_commands(Path(sys.argv[1]))
+    build = Path(sys.argv[1])
+    commands = host_commands(build)
+    header, precompiled = build / "tidy.h", build / "tidy.pch"
+    header.write_text("".join(f"#include <{name}>\n" for name in COMMON_HEADERS.split()))
+    dialect = ["-std=c++20", "-fopenmp"]
+    subprocess.run([COMPILER, *dialect, "-fpch-instantiate-templates", "-xc++-header", header, "-o", precompiled], check=True)
+    for flags in commands.values():
+        flags += [*dialect, "-include-pch", str(precompiled)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(is_clean, commands, commands.values()))
     return 0 if results and all(results) else 1

@@ -33,11 +33,14 @@ std::string Recipe::published_error() const {
 }
 
 Table Recipe::settings_with(const Table& flags) const {
-  const std::string prefix = (flags.contains("method") ? flags.at("method") : method()) + ".";
   Table settings = flags;
-  for (const auto& [key, value] : entries) {
-    if (key.starts_with(prefix)) settings.emplace(key.substr(prefix.size()), value);
-  }
+  const auto take_those_of = [&](const std::string& name) {
+    for (const auto& [key, value] : entries) {
+      if (key.starts_with(name + ".")) settings.emplace(key.substr(name.size() + 1), value);
+    }
+  };
+  take_those_of(flags.contains("method") ? flags.at("method") : method());
+  if (settings.contains("base")) take_those_of(std::string(settings.at("base")));
   for (const auto& [key, value] : entries) {
     if (key.find('.') == key.npos && key != "about") settings.emplace(key, value);
   }

@@ -44,6 +44,8 @@ std::span<const MethodEntry> methods() {
 
 namespace {
 
+constexpr int kMostSupervisedSteps = 12000;
+
 // A base as a method in its own right.
 struct WeakToStrong final : Method {
   std::unique_ptr<Base> base;
@@ -82,7 +84,9 @@ const MethodEntry& chosen_method(Settings& settings) {
 std::unique_ptr<Method> make_method(Setup& setup) {
   const MethodEntry& entry = chosen_method(setup.settings);
   // Steps on the labels alone are several times cheaper, and the first guesses are then worth more.
-  const int first = static_cast<int>(setup.steps * setup.settings.real("supervised_start", 0, 0, 0.9));
+  const int first =
+      std::min(kMostSupervisedSteps,
+               static_cast<int>(setup.steps * setup.settings.real("supervised_start", 0, 0, 0.9)));
   const auto labels_alone = [](Step& s) {
     return s.log("loss_sup", labeled_loss(s, s.logits(kLabeled, s.pass())));
   };

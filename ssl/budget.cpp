@@ -48,7 +48,7 @@ Pace Pace::of(Learner& learner, double moment, const std::function<double(double
              }) /
              count;
     };
-    const double share = moment * stage.steps / learner.steps(), first = repeat(1);
+    const double share = moment / static_cast<double>(learner.stages().size()), first = repeat(1);
     pace.step[stage.name] =
         share < 2 * first ? first : repeat(static_cast<int>(std::min(share / first, 1e3)));
   }

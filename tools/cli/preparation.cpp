@@ -1,6 +1,7 @@
 #include "tools/cli/preparation.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ssl/budget.h"
 #include "ssl/recipes.h"
@@ -71,9 +72,10 @@ Preparation::Preparation(Team& team, Device& device, DType precision, const Trai
   build(measures_ ? std::optional(1 << 20) : std::nullopt);
 }
 
-void Preparation::build(std::optional<int> steps) {
+void Preparation::build(std::optional<int> steps, bool sketch) {
   Table table = defaults_.empty() ? given_ : recipe_named(defaults_).settings_with(given_);
   if (steps) table["steps"] = text(*steps);
+  if (sketch) table["stream"] = "true";  // spares a copy of the images
   table["defaults"] = defaults_;
   learner_.reset();
   settings_ = Settings(table);
@@ -85,22 +87,23 @@ void Preparation::build(std::optional<int> steps) {
   settings_.reject_unknown();
 }
 
-// Stages take other shares of a short run than of a long one, so the estimate is refined once.
+// Stages differ in speed, and their shares depend on the run's length, so the length is found by bisection.
 double Preparation::steps_in(double seconds, size_t bytes) {
   const auto agreed = [&](double own) { return std::stod(team_.broadcast(text(own))); };
   learner_->require_fit(bytes);
   const Pace pace = Pace::of(*learner_, std::clamp(seconds / 50, 0.2, 10.0), agreed);
   const double left =
       seconds - agreed(std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count());
-  const auto estimate = [&] {
-    const double evaluating = ceil_div(learner_->steps(), cadence_->evaluate) * pace.evaluation;
-    const double stepping = pace.seconds_for(*learner_, *cadence_) - evaluating;
-    const bool fixed = learner_->steps() <= 20000;  // then evaluations do not grow in number with the steps
-    const double share = fixed ? (left - evaluating) / stepping : left / (stepping + evaluating);
-    return std::clamp(0.97 * share * learner_->steps(), 1.0, 1e9);
-  };
-  build(static_cast<int>(estimate()));
-  return estimate();
+  const auto [fastest, slowest] = std::ranges::minmax(pace.step | std::views::values);
+  const auto steps_at = [](double time, double each) { return std::clamp(time / each, 1.0, 1e9); };
+  double fits = steps_at(left - 5 * pace.evaluation, slowest + pace.evaluation / 5000),
+         too_many = steps_at(left, fastest);
+  while (too_many > 1.03 * fits + 1) {
+    const double middle = std::sqrt(fits * too_many);
+    build(static_cast<int>(middle), true);
+    (pace.seconds_for(*learner_, *cadence_) <= left ? fits : too_many) = middle;
+  }
+  return fits;
 }
 
 void Preparation::fit_budget(const std::function<size_t()>& bytes) {

@@ -27,8 +27,8 @@ class Preparation {
   std::string notices;
 
  private:
-  // With the given settings over those of `defaults_`.
-  void build(std::optional<int> steps);
+  // With the given settings over those of `defaults_`. A sketch only tells its stages.
+  void build(std::optional<int> steps, bool sketch = false);
   double steps_in(double seconds, size_t bytes);
 
   Team& team_;

@@ -88,7 +88,11 @@ std::map<std::string, std::string> Dataset::fingerprints() const {
     for (size_t i = 0; i < each.size(); ++i) each[i] = crc32_z(0, images[i], image_bytes);
     uLong pixels = 0;
     for (const uLong crc : each) pixels = crc32_combine(pixels, crc, static_cast<z_off_t>(image_bytes));
-    const uLong labels = crc32_z(0, reinterpret_cast<const Bytef*>(set->labels.data()), label_bytes);
+    uLong labels = crc32_z(0, reinterpret_cast<const Bytef*>(set->labels.data()), label_bytes);
+    if (set == &train) {  // added labels are always in the split, so they count even where they agree
+      for (const int image : std::set(added.begin(), added.end()))
+        labels = crc32_z(labels, reinterpret_cast<const Bytef*>(&image), sizeof image);
+    }
     parts[text(name, "_images")] = text(set->size(), " of ", set->image_shape(), " with CRC ", pixels);
     parts[text(name, "_labels")] = text(classes.size(), " classes with CRC ", labels);
     whole = crc32_combine(whole, pixels, static_cast<z_off_t>(each.size() * image_bytes));

@@ -162,10 +162,7 @@ Dataset load_images(const std::vector<Path>& sources, const Fit& fit) {
     extend(entries, files.train), extend(data.skipped, files.skipped);
     name += cache_name(source, "all");
   }
-  const Fit shape{.height = fit.height > 0 ? fit.height : fit.default_side,
-                  .width = fit.width > 0 ? fit.width : fit.default_side,
-                  .channels = fit.channels > 0 ? fit.channels : 3};
-  data.train = read_files(entries, name, shape, data);
+  data.train = read_files(entries, name, fit, data);
   require(data.train.size() > 0, "no readable image at ", sources.at(0).string(),
           sources.size() > 1 ? " or the other paths" : "", about_skipped(data.skipped));
   return data;

@@ -28,6 +28,7 @@ Dataset load_data(const DataRequest& request);
 Dataset load_test_set(const Path& source, const Fit& fit);
 
 // All images in these files and folders, at any depth, as `train` with their paths and without labels.
+// `fit` gives every side.
 Dataset load_images(const std::vector<Path>& sources, const Fit& fit);
 
 }  // namespace conmatch

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ranges>
 #include <regex>
 
 namespace conmatch {
@@ -52,6 +53,7 @@ Pace Pace::of(Learner& learner, double moment, const std::function<double(double
     pace.step[stage.name] =
         share < 2 * first ? first : repeat(static_cast<int>(std::min(share / first, 1e3)));
   }
+  device.arena().trim();  // or the check that a step fits would find its memory taken
 
   // Clean images cost about a third of what they do in a step, which has a backward pass. The
   // diagnostics take the test set again, and a sample of the training set.
@@ -67,6 +69,24 @@ double Pace::seconds_for(const Learner& learner, const Cadence& cadence) const {
     seconds += stage.steps * (timed != step.end() ? timed->second : step.at(learner.stages().back().name));
   }
   return seconds;
+}
+
+// Stages differ in speed, and their shares depend on the run's length, so the length is found by bisection.
+int Pace::steps_in(double seconds, int every, const std::function<double(int)>& cost) const {
+  const auto [fastest, slowest] = std::ranges::minmax(step | std::views::values);
+  const auto steps_at = [](double time, double each) { return std::clamp(time / each, 1.0, 1e9); };
+  double fits = steps_at(seconds - 5 * evaluation, slowest + evaluation / every);
+  for (double too_many = steps_at(seconds, fastest); too_many > 1.03 * fits + 1;) {
+    const double middle = std::sqrt(fits * too_many);
+    (cost(static_cast<int>(middle)) <= seconds ? fits : too_many) = middle;
+  }
+  const double grain = std::pow(10, std::max(0.0, std::floor(std::log10(fits)) - 1));
+  return static_cast<int>(std::floor(fits / grain) * grain);
+}
+
+std::string defaults_after(const std::string& defaults, int steps) {
+  if (defaults == kSmallestDefaults && steps > 150'000) return "medium";
+  return defaults == "medium" && steps > 400'000 ? "" : defaults;
 }
 
 }  // namespace conmatch

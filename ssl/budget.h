@@ -17,6 +17,13 @@ struct Pace {
   // all ranks share.
   static Pace of(Learner& learner, double moment, const std::function<double(double)>& agreed);
   double seconds_for(const Learner& learner, const Cadence& cadence) const;
+  // The most steps, to two digits, whose `cost` is within `seconds`. A long run evaluates `every` so many.
+  int steps_in(double seconds, int every, const std::function<double(int)>& cost) const;
 };
+
+// A timed run's defaults are a recipe, or "" for the paper's settings. It takes the next larger ones for as
+// long as those would still get enough steps.
+constexpr const char* kSmallestDefaults = "quick";
+std::string defaults_after(const std::string& defaults, int steps);
 
 }  // namespace conmatch

@@ -39,8 +39,10 @@ Table Recipe::settings_with(const Table& flags) const {
       if (key.starts_with(name + ".")) settings.emplace(key.substr(name.size() + 1), value);
     }
   };
-  take_those_of(flags.contains("method") ? flags.at("method") : method());
-  if (settings.contains("base")) take_those_of(std::string(settings.at("base")));
+  const std::string& chosen = flags.contains("method") ? flags.at("method") : method();
+  if (entries.contains(chosen + ".base")) settings.emplace("base", entries.at(chosen + ".base"));
+  if (settings.contains("base")) take_those_of(settings.at("base"));
+  take_those_of(chosen);
   for (const auto& [key, value] : entries) {
     if (key.find('.') == key.npos && key != "about") settings.emplace(key, value);
   }

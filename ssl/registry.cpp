@@ -84,6 +84,7 @@ const MethodEntry& chosen_method(Settings& settings) {
 std::unique_ptr<Method> make_method(Setup& setup) {
   const MethodEntry& entry = chosen_method(setup.settings);
   // Steps on the labels alone are several times cheaper, and the first guesses are then worth more.
+  // Adam keeps its moments afterwards while their correction starts again, which makes a warm-up.
   const int first =
       std::min(kMostSupervisedSteps,
                static_cast<int>(setup.steps * setup.settings.real("supervised_start", 0, 0, 0.9)));

@@ -47,8 +47,9 @@ Readings metrics_of(const Report& report) {
 }
 
 bool is_free_setting(const std::string& key) {
-  static const std::set<std::string> kFree{"data", "unlabeled", "test", "add_labels", "init", "device", "stream",
-      "log_every", "eval_every", "save_every", "diagnostics", "target_accuracy"};
+  static const std::set<std::string> kFree{"data",       "unlabeled",  "test",        "add_labels",
+                                           "init",       "device",     "stream",      "log_every",
+                                           "eval_every", "save_every", "diagnostics", "target_accuracy"};
   return kFree.contains(key);
 }
 

@@ -24,6 +24,7 @@ class BenchTest(ProgramTest):
         self.assertEqual(list(result["phases"]), ["draw", "augment", "forward", "backward", "update"])
         self.assertAlmostEqual(sum(row["share"] for row in result["kernels"]), 1)
         self.assertIn("'threshold'", self.run_program("conmatch-bench", *STEP, "--set", "treshold=1", status=2)[1])
+        self.assertIn("config.toml", self.run_program("conmatch-bench", *STEP, "--init", "weights", status=2)[1])
 
     def test_kernels_and_their_roofline(self):
         result = self.bench(*KERNELS)

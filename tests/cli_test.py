@@ -162,6 +162,21 @@ class CliTest(ProgramTest):
         self.assertIn("such as 90s", self.run_program(*command[:-1], "new", "--time", "30", status=2)[1])
         self.refused("cannot go with --steps", "--time", "1m", status=2)
 
+    def test_a_time_budget_goes_with_any_base_threshold_and_schedule(self):
+        (self.folder / "long.toml").write_text(
+            'model = "wrn-10-1"\nbatch = 4\nlr_shape = "half-cosine"\nlr_period = 9\n'
+        )
+        for run, flags, key, value in [
+            ("dash", ("--base", "dash"), "supervised_start", 0),
+            ("threshold", ("--set", "threshold=0.9"), "base", "flexmatch"),
+            ("np", ("--method", "conmatch-np"), "base", "freematch"),
+            ("period", ("--recipe", "long.toml"), "lr_shape", "half-cosine"),
+        ]:
+            self.run_program(
+                "conmatch", "train", "--data", "data", "--labels", 8, "--time", "0.5s", *flags, "--out", run
+            )
+            self.assertEqual(tomllib.loads((self.folder / run / "config.toml").read_text())[key], value)
+
     def test_a_run_that_would_take_days_says_so(self):
         process = self.start("conmatch", "train", *SMALL, "--steps", 1 << 30, "--log-every", 500, "--out", "run")
         lines = zip(range(100), process.stderr, strict=False)

@@ -128,7 +128,11 @@ class FaultsTest(ProgramTest):
         err = self.train("run", *short, "--batch", 4000, status=1, preexec_fn=limited)
         while found := re.search(r"--batch (\d+) would fit", err):
             self.assertGreater(int(found[1]), 100)
-            err = self.train("run", *short, "--batch", found[1], preexec_fn=limited)
+            batch = found[1]
+            err = self.train("run", *short, "--batch", batch, preexec_fn=limited)
+        # Timing a step must give its memory back.
+        timed = ("--data", "data", "--out", "timed", "--model", "wrn-10-1", "--labels", 8, "--mu", 2, "--threads", 1)
+        self.run_program("conmatch", "train", *timed, "--time", "1s", "--batch", batch, preexec_fn=limited)
 
     def test_newer_malformed_and_huge_files_are_refused(self):
         def with_header(path, change):

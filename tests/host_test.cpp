@@ -21,6 +21,28 @@ TEST_SUITE("host") {
       CHECK_FAILS(seconds_in(words), "such as");
   }
 
+  TEST_CASE("a budget's steps fit in it and nearly fill it, however often the run evaluates") {
+    const Pace pace{{{"cheap", 0.01}, {"dear", 0.1}}, 5};
+    for (const int every : {10, 50, 5000}) {
+      for (const double dear_share : {0.0, 0.2, 1.0}) {
+        const auto cost = [&](int steps) {
+          return steps * (0.01 + 0.09 * dear_share) + ceil_div(steps, every) * pace.evaluation;
+        };
+        const double seconds = cost(pace.steps_in(600, every, cost));
+        CHECK((seconds <= 600 && seconds > 520));
+      }
+    }
+  }
+
+  TEST_CASE("which labels were added is part of the data's fingerprint") {
+    Dataset data;
+    data.train = ImageSet(1, 1, 1, {7, 8}, {0, 1});
+    std::set<std::string> checksums;
+    for (const std::vector<int>& added : {std::vector<int>{}, {0}, {1}, {0, 1}, {1, 0}})
+      data.added = added, checksums.insert(data.fingerprints().at("data_checksum"));
+    CHECK(checksums.size() == 4);
+  }
+
   TEST_CASE("suggestions are uncertain, come from different clusters, and hold no image twice") {
     // Images 0 and 1 are the same; 0 to 2 lie together, 3 and 4 far from them; 5 is far from all, and
     // certain.

@@ -46,7 +46,8 @@ std::map<std::string, std::vector<float>> parts_of(const State& state) {
 
 Readings step_from(Run& run, const Arrays& checkpoint, size_t stage) {
   run.learner.state().restore(checkpoint);
-  for (const auto& [name, group] : run.learner.groups()) group.parameters.flat().gradients.zero();  // if frozen
+  for (const auto& [name, group] : run.learner.groups())
+    group.parameters.flat().gradients.zero();  // if frozen
   run.learner.step(run.learner.stages()[stage]);
   return run.learner.meter().start_reading()();
 }

@@ -114,6 +114,7 @@ class SweepTest(ProgramTest):
             (("--device", "gpu"), 2, "unknown device 'gpu'"),
             (("--gpus", 2), 1, "0 are usable"),
             (("--data", "nowhere"), 1, "nowhere"),
+            (("--init", "nothing"), 1, "nothing"),
         ]:
             with self.subTest(flags):
                 _, err = self.sweep(*flags, status=status)
@@ -161,6 +162,10 @@ class SweepTest(ProgramTest):
         self.assertEqual([config["time"] for config in configs], ["", "1s", ""])
         [row] = self.rows()
         self.assertEqual(({str(config["steps"]) for config in configs}, row["runs"]), ({row["steps"]}, "3"))
+
+    def test_a_timed_sweep_knows_the_settings_of_its_defaults(self):
+        self.sweep("--time", "0.5s", "--method", "conmatch-p", "--set", "lambda_fair=0,0.5", steps=None)
+        self.assertEqual({self.config(run)["lambda_fair"] for run in self.runs()}, {0, 0.5})
 
     def test_a_signal_saves_the_runs_and_the_same_command_continues(self):
         flags = ("--steps", 400, "--fold", "0,1", "--log-every", 1)

@@ -42,7 +42,9 @@ def main() -> int:
     header, precompiled = build / "tidy.h", build / "tidy.pch"
     header.write_text("".join(f"#include <{name}>\n" for name in COMMON_HEADERS.split()))
     dialect = ["-std=c++20", "-fopenmp"]
-    subprocess.run([COMPILER, *dialect, "-fpch-instantiate-templates", "-xc++-header", header, "-o", precompiled], check=True)
+    subprocess.run(
+        [COMPILER, *dialect, "-fpch-instantiate-templates", "-xc++-header", header, "-o", precompiled], check=True
+    )
     for flags in commands.values():
         flags += [*dialect, "-include-pch", str(precompiled)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

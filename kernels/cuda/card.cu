@@ -51,7 +51,7 @@ class Card : public Stream {
   size_t bytes_free() const override {
     size_t free = 0, total = 0;
     check(cudaMemGetInfo(&free, &total), "measure the free memory");
-    return free;
+    return free - std::min(free, size_t{1} << 30);  // libraries and workspaces, which no rehearsal sees
   }
   void conv_forward(const ConvForward& conv) override { run(conv, forward_); }
   void conv_backward(const ConvBackward& conv) override { run(conv, backward_); }
@@ -123,6 +123,7 @@ class Card : public Stream {
     std::optional<Job> staged;
     std::string winner = "plain";
     float best = INFINITY;
+    const size_t dropped = plans.dropped.size();
     for (const Kernel<Job>* kernel : order) {
       if (!kernel->fits(job)) continue;
       if (!is_real()) return kernel->name;
@@ -133,7 +134,8 @@ class Card : public Stream {
       if (const float taken = least_time(replay); taken < best) best = taken, winner = kernel->name;
     }
     if (pinned) warn(wanted, " cannot do '", name, "' here; with ", winner, ", results may differ");
-    if (races && winner != "plain") plans.fastest[name] = winner;
+    // A rival may have dropped out for want of memory, so such a race is not remembered.
+    if (races && winner != "plain" && plans.dropped.size() == dropped) plans.fastest[name] = winner;
     return winner;
   }
 

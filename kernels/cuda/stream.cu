@@ -94,7 +94,8 @@ void Stream::upload(void* to, const void* host, size_t bytes) {
   synchronize();  // the caller may now change its buffer
 }
 
-// The buffers go round, and there are enough for the host to gather one step while the card runs another.
+// The buffers go round, so the host gathers a step of up to 128 MiB while the card runs the one before.
+// The copies are in the step's own stream, which is what keeps them from overwriting a batch in use.
 void Stream::stage(void* to, size_t bytes, const std::function<void(void*)>& fill) {
   constexpr size_t kBuffers = 8;
   if (staging_.size() < kBuffers) {

@@ -163,6 +163,10 @@ void print(const json& out) {
 int step_command(const StepRequest& request) {
   auto config = requested_config(request.training);
   Table& given = config[""];
+  for (const char* key : {"time", "init", "defaults"}) {
+    require<UsageError>(!request.training.settings.contains(key), "'", key,
+                        "' makes a run choose its settings; time those with --recipe RUN/config.toml");
+  }
   // Here --steps counts the timed steps. The schedules stay those of a long run.
   const int steps = request.training.settings.contains("steps") ? Settings(given).integer("steps", 0, 1) : 0;
   if (steps > 0) given.erase("steps");

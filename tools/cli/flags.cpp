@@ -29,7 +29,9 @@ constexpr Flag kSettingFlags[] = {
     {"fold", "K", "Which draw of the labels [0]"},
     {"steps", "N", "Steps over all stages, at the paper's settings"},
     {"time", "DURATION",
-     "Choose steps and defaults to fit, such as 90s or 2h [30m without --steps or --recipe]"},
+     "Such as 90s or 2h [30m without --steps or --recipe]. It chooses the steps, and in a short run a "
+     "smaller "
+     "model and batch, and another base and rate, than those in brackets"},
     {"batch", "N", "Labeled images a step, over all ranks [64]"},
     {"mu", "N", "Unlabeled images for each labeled one [7 or 1, by the method]"},
     {"lr", "X", "Initial learning rate [0.03]"},

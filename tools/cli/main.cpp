@@ -14,8 +14,8 @@ constexpr const char* kExamples = R"(Examples:
     conmatch train --data cifar10 --recipe cifar10-40 --out runs/cifar
   A few minutes on a CPU:
     conmatch train --data mnist --labels 40 --time 3m --no-flip --out runs/digits
-  The same run with another threshold:
-    conmatch train --recipe runs/digits/config.toml --set threshold=0.9 --out runs/digits-2
+  The same run with more weight on ConMatch's term:
+    conmatch train --recipe runs/digits/config.toml --set lambda_ccr=0.5 --out runs/digits-2
 
 Stop a run with Ctrl-C; the same command continues it.)";
 

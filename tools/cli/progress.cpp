@@ -25,12 +25,15 @@ std::string duration(double seconds) {
 }
 
 Progress::Progress(int steps, std::string opening)
-    : steps_(steps), opening_(std::move(opening)), terminal_(isatty(STDERR_FILENO) != 0) {}
+    : steps_(steps), horizon_(steps), opening_(std::move(opening)), terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void Progress::on_stage(const Stage& stage) {
   fmt::print(stderr, "{}", std::exchange(opening_, ""));
   stage_ = stage.name;
+  horizon_ =
+      stage.unlabeled_rows ? stage.steps : steps_;  // such a stage comes first, with a batch of its own
   first_step_ = 0;
+  judged_ = warned_;
 }
 
 void Progress::on_step(int step) {
@@ -38,7 +41,9 @@ void Progress::on_step(int step) {
   if (first_step_ == 0) first_step_ = step, started_ = now;
   if (!judged_ && step > first_step_ && now - started_ > std::chrono::seconds(2)) {
     judged_ = true;
-    if (const double left = seconds_each(step) * (steps_ - step); left > 86400)
+    const double left = seconds_each(step) * (steps_ - step);
+    warned_ = left > 86400;
+    if (warned_)
       warn(text("at this pace the run takes about ", duration(left),
                 "; --time 30m fits a whole schedule into half an hour"));
   }
@@ -72,7 +77,8 @@ std::string Progress::status(int step) const {
   if (!std::isnan(loss_)) words += fmt::format("  loss {:.3f}", loss_);
   if (step <= first_step_) return words;
   const double each = seconds_each(step);
-  return words + fmt::format("  {:.1f} steps/s  {} left", 1 / each, duration(each * (steps_ - step)));
+  return words + fmt::format("  {:.1f} steps/s  {} left{}", 1 / each, duration(each * (horizon_ - step)),
+                             horizon_ < steps_ ? " in this stage" : "");
 }
 
 void Progress::clear() const {

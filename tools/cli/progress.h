@@ -28,9 +28,9 @@ class Progress final : public Observer {
   std::string status(int step) const;
   void clear() const;
 
-  int steps_;
+  int steps_, horizon_;  // of the run, and as far as this stage's pace says anything
   std::string opening_, stage_;
-  bool terminal_, judged_ = false;  // whether the run is too long
+  bool terminal_, judged_ = false, warned_ = false;  // whether the run is too long
   double loss_ = NAN;
   int first_step_ = 0;  // of this stage in this process, and when it ended: stages differ in speed
   Clock::time_point started_, drawn_;

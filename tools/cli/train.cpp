@@ -124,7 +124,7 @@ int run_rank(Team& team, const TrainRequest& request, Config config) {
   precision = name_of(type);
   backend.plans.chosen = stored.contains("plans") ? stored["plans"] : config["plans"];
 
-  Preparation prepared(team, device, type, request, given, continued);
+  Preparation prepared(team, device, type, Outset(request, given, continued));
   if (ranks > 1) {
     Table facts = prepared.settings().in_force();
     facts.merge(Table(prepared.fingerprints()));

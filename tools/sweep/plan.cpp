@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "ssl/budget.h"
 #include "ssl/recipes.h"
-#include "tools/cli/request.h"
+#include "tools/cli/outset.h"
 
 namespace conmatch {
 namespace {
@@ -28,10 +27,11 @@ std::vector<Table> crossed(const std::vector<Table>& tables, const std::string& 
 // Only a learner knows which settings it has, so one is built for each cell. It never takes a step.
 class Rehearsal {
  public:
-  Settings settings_for(Table given) {
+  Settings settings_for(const Outset& outset) {
+    Table given = outset.settings();
     given["stream"] = "true";  // spares a copy of the images
     Settings of_data(given), settings(given);
-    const DataRequest request = requested_data(of_data);
+    const DataRequest request = requested_data(of_data, outset.fit);
     if (loaded_ != of_data.in_force()) data = load_data(request), loaded_ = of_data.in_force();
     use_run_settings(settings);
     for (const char* key : {"device", "plan"}) settings.word(key, "auto");
@@ -85,25 +85,24 @@ std::string published_for(const Cell& cell, Table changes, const Dataset& data) 
 }
 
 Cell cell_for(const std::string& recipe, Table flags, Rehearsal& rehearsal) {
-  require<UsageError>(!flags.contains("time") || !flags.contains("steps"),
-                      "--time chooses the steps, so it cannot go with --steps");
-  Table given = requested_config({{}, recipe, flags})[""];
-  require<UsageError>(!given["data"].empty(), "--data is required; see conmatch sweep --help");
+  const TrainRequest request{{}, recipe, flags};
+  Outset outset(request, requested_config(request)[""]);
+  require<UsageError>(!outset.given["data"].empty(), "--data is required; see conmatch sweep --help");
   Cell cell{"", recipe, flags};
-  cell.timed =
-      flags.contains("time") || (!given.contains("steps") && (recipe.empty() || !given["time"].empty()));
-  if (flags.contains("time")) seconds_in(flags["time"]), given.erase("steps");
-  const Settings settings = rehearsal.settings_for(given);
+  cell.timed = outset.timed;
+  const Settings settings = rehearsal.settings_for(outset);
   cell.settings = settings.in_force();
   std::erase_if(cell.flags, [&](const auto& flag) { return !cell.settings.contains(flag.first); });
 
   const Table method = flags.contains("method") ? Table{{"method", flags["method"]}} : Table{};
   const Table in_recipe = requested_config({{}, recipe, method})[""], changed = settings.changed();
+  const bool papers_defaults = !outset.timed && outset.defaults.empty();
   Table changes;
   for (const auto& [key, typed] : cell.flags) {
     const std::string& value = cell.settings[key];
-    const bool differs = in_recipe.contains(key) ? in_recipe.at(key) != value
-                                                 : changed.contains(key) || cell.timed || key == "steps";
+    const bool differs = in_recipe.contains(key)
+                             ? in_recipe.at(key) != value
+                             : changed.contains(key) || !papers_defaults || key == "steps";
     if (differs && key != "method" && !is_free_setting(key)) changes[key] = value;
   }
   cell.name = name_of(cell, changes);

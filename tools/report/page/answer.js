@@ -84,7 +84,8 @@ function answer(parent, runs) {
   if (others.length > 0 && baselines.length > 0)
     aside("Another seed or another draw of the labels can move a result by more than that noise.");
   if (others.length > 0 && baselines.length === 0)
-    aside("Did the unlabeled images help? Add a run of --method supervised on the same data and labels.");
+    aside(
+        "Did the unlabeled images help? Add a run of --method supervised with the same data, labels and --model.");
 
   const headings = ["run", "accuracy", "best on test", "method", "network", "labels", "steps", "test images"];
   table(parent, headings,

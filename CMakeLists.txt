@@ -29,18 +29,21 @@ target_compile_options(conmatch_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${nvcc_host_flags};$<$<BOOL:${CONMATCH_WERROR}>:-Werror=all-warnings>>")
 
-# Plain C++, the same in every build.
+include(tools/cmake/targets.cmake)
+# The tests replace the first four or link without them. A network or a method is free to copy another's names.
 file(GLOB compositions CONFIGURE_DEPENDS models/*.cpp ssl/methods/*.cpp)
+set_source_files_properties(ssl/registry.cpp tools/bench/op_table.cpp tools/bench/main.cpp tools/cli/main.cpp
+  ${compositions} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# Plain C++, the same in every build. Networks and methods only queue ops, so they need no optimising.
+file(GLOB engine_sources CONFIGURE_DEPENDS kernels/cpu/*.cpp engine/*.cpp)
 file(GLOB ssl_sources CONFIGURE_DEPENDS ssl/*.cpp ssl/observers/*.cpp)
-add_library(conmatch_host OBJECT
-  kernels/cpu/backend.cpp kernels/cpu/conv.cpp kernels/cpu/gemm.cpp kernels/cpu/memory.cpp kernels/cpu/mpi.cpp
-  engine/device.cpp engine/files.cpp engine/layers.cpp engine/meter.cpp engine/parameters.cpp
-  engine/safetensors.cpp engine/state.cpp engine/tape.cpp engine/tensor.cpp
-  data/dataset.cpp ${ssl_sources} ${compositions})
-# These only queue ops, so they need no optimising, and compile in a third of the time without it.
-set_source_files_properties(${compositions} PROPERTIES COMPILE_OPTIONS -O0)
+conmatch_add_objects(conmatch_engine -O3 ${engine_sources} data/dataset.cpp)
+conmatch_add_objects(conmatch_trainer -O1 ${ssl_sources})
+conmatch_add_objects(conmatch_compositions -O0 ${compositions})
+set(host_objects
+  $<TARGET_OBJECTS:conmatch_engine> $<TARGET_OBJECTS:conmatch_trainer> $<TARGET_OBJECTS:conmatch_compositions>)
 include(tools/cmake/recipes.cmake)
-target_link_libraries(conmatch_host PUBLIC conmatch_options conmatch_dependencies)
 # Vectors never cross a call there, since every task is inlined whole; and multiply-adds should fuse.
 set_source_files_properties(kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
   PROPERTIES COMPILE_OPTIONS "-Wno-psabi;-ffp-contract=fast")
@@ -55,7 +58,7 @@ if(CONMATCH_CUDNN_INCLUDE)
   list(APPEND CONMATCH_CUDA_SOURCES kernels/cuda/cudnn.cu)
 endif()
 
-add_library(conmatch_core STATIC ${CONMATCH_OP_SOURCES} $<TARGET_OBJECTS:conmatch_host>)
+add_library(conmatch_core STATIC ${CONMATCH_OP_SOURCES} ${host_objects})
 target_link_libraries(conmatch_core PUBLIC conmatch_options conmatch_dependencies)
 if(CONMATCH_HAS_CUDA)
   set_source_files_properties(${CONMATCH_OP_SOURCES} PROPERTIES LANGUAGE CUDA)
@@ -65,32 +68,19 @@ else()
   target_sources(conmatch_core PRIVATE kernels/no_cuda.cpp)
 endif()
 
-function(conmatch_add_objects name)
-  add_library(${name} OBJECT ${ARGN})
-  target_link_libraries(${name} PUBLIC conmatch_options conmatch_dependencies)
-  target_compile_options(${name} PRIVATE -O1)  # none of it is hot, and it compiles in half the time
-endfunction()
-conmatch_add_objects(conmatch_flags tools/cli/flags.cpp tools/cli/plan_cache.cpp tools/cli/request.cpp)
-conmatch_add_objects(conmatch_cluster
+conmatch_add_objects(conmatch_flags -O1 tools/cli/flags.cpp tools/cli/plan_cache.cpp tools/cli/request.cpp)
+conmatch_add_objects(conmatch_cluster -O1
   tools/cluster/meeting.cpp tools/cluster/placement.cpp tools/cluster/sockets.cpp tools/cluster/team.cpp)
 file(GLOB commands CONFIGURE_DEPENDS tools/cli/*.cpp tools/export/*.cpp tools/report/*.cpp tools/sweep/*.cpp)
 list(FILTER commands EXCLUDE REGEX "/cli/(flags|plan_cache|request)[.]cpp$")
-conmatch_add_objects(conmatch_cli ${commands})
+conmatch_add_objects(conmatch_cli -O1 ${commands})
 include(tools/cmake/report.cmake)
-conmatch_add_objects(conmatch_measure
+conmatch_add_objects(conmatch_measure -O1
   tools/bench/launches.cpp tools/bench/measure.cpp tools/bench/op_inputs.cpp tools/bench/op_table.cpp)
-conmatch_add_objects(conmatch_bench tools/bench/kernels.cpp tools/bench/main.cpp tools/bench/step.cpp)
+conmatch_add_objects(conmatch_bench -O1 tools/bench/kernels.cpp tools/bench/main.cpp tools/bench/step.cpp)
 
 include(tools/cmake/readers.cmake)
 
-# Makes bin/NAME from libraries, as the target NAME_program. A MINIMAL one lacks the optional libraries.
-function(conmatch_add_program name)
-  add_executable(${name}_program)
-  set_target_properties(${name}_program PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE CXX)
-  cmake_parse_arguments(is MINIMAL "" "" ${ARGN})
-  target_link_libraries(${name}_program PRIVATE ${is_UNPARSED_ARGUMENTS} conmatch_readers
-    $<IF:$<BOOL:${is_MINIMAL}>,conmatch_no_libraries,conmatch_libraries>)
-endfunction()
 conmatch_add_program(conmatch conmatch_cli conmatch_cluster conmatch_flags conmatch_core)
 conmatch_add_program(conmatch-bench conmatch_bench conmatch_measure conmatch_flags conmatch_core)
 

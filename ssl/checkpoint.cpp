@@ -7,7 +7,7 @@
 namespace conmatch {
 namespace {
 
-constexpr const char* kFormat = "1";
+constexpr const char* kCheckpointFormat = "1";
 
 bool is_finite(const Array& array) {
   for (size_t at = 0; array.type == DType::kF32 && at < array.bytes.size(); at += sizeof(float)) {
@@ -34,17 +34,18 @@ void write_checkpoint(const Path& path, const Path& previous, Arrays state) {
   for (const auto& [name, array] : file.arrays) {
     require(is_finite(array), "training diverged: ", name, " is not finite; try a lower --lr");
   }
-  file.metadata = {{"format", kFormat}, {"checksum", checksum(file.arrays)}};
+  file.metadata = {{"format", kCheckpointFormat}, {"checksum", checksum(file.arrays)}};
   write_file(path, file.serialize(), previous);
 }
 
 void read_checkpoint(const Path& path, const State& state) {
   Safetensors file = Safetensors::read(path);
   const std::string format = file.metadata["format"];
-  require<NewerFormat>(std::strtol(format.c_str(), nullptr, 10) <= std::stoi(kFormat), "cannot use ",
-                       path.string(), ": it has format ", format, ", and this version reads up to ", kFormat);
+  require<NewerFormat>(std::strtol(format.c_str(), nullptr, 10) <= std::stoi(kCheckpointFormat),
+                       "cannot use ", path.string(), ": it has format ", format,
+                       ", and this version reads up to ", kCheckpointFormat);
   try {
-    require(format == kFormat, "it is damaged, for it has no format");
+    require(format == kCheckpointFormat, "it is damaged, for it has no format");
     require(file.metadata["checksum"] == checksum(file.arrays),
             "it is damaged, for its checksum does not match");
     state.restore(file.arrays);

@@ -116,6 +116,8 @@ void Learner::require_fit(size_t bytes) {
       nullptr, [&](void*) { batches_.labeled_rows = labeled, batches_.unlabeled_rows = unlabeled; });
   batches_.labeled_rows = part_of(labeled), batches_.unlabeled_rows = part_of(unlabeled);
 
+  for (const auto& [name, tensor] : state_.all())  // the host makes two copies for a checkpoint
+    bytes -= device.backend().is_cuda() ? 0 : std::min(bytes, 2 * tensor.bytes());
   double needed = 0;
   const Stage* largest = &stages_.back();
   for (const Stage& stage : stages_) {

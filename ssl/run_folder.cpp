@@ -11,8 +11,6 @@
 namespace conmatch {
 namespace {
 
-using json = nlohmann::ordered_json;
-
 constexpr const char* kSummary = "summary.json";
 constexpr const char *kCheckpoint = "checkpoint.safetensors", *kPrevious = "checkpoint.previous.safetensors";
 constexpr const char* kDamaged = "checkpoint.damaged.safetensors";
@@ -33,7 +31,7 @@ Readings scores_of(const Evaluation& evaluation) {
   return scores;
 }
 
-void add_to(json& object, const Readings& numbers) {
+void add_to(Row& object, const Readings& numbers) {
   for (const auto& [name, value] : numbers) object[name] = value;
 }
 
@@ -131,7 +129,7 @@ void RunFolder::resume() {
   // Lines after the checkpoint will be written again. A run whose checkpoints were deleted may be finished.
   int step = learner_.steps_done();
   if (!saved && exists(folder_ / kSummary)) {
-    const json summary = json::parse(read_file(folder_ / kSummary), nullptr, false);
+    const Row summary = Row::parse(read_file(folder_ / kSummary), nullptr, false);
     if (summary.is_object() && summary.value("step", 0) == learner_.steps()) step = learner_.steps();
   }
   finished_ = step == learner_.steps();
@@ -160,18 +158,18 @@ void RunFolder::write_config() {
 }
 
 void RunFolder::on_report(const Report& report) {
-  json row{{"step", report.step}, {"stage", report.stage}};
+  Row row{{"step", report.step}, {"stage", report.stage}};
   add_to(row, metrics_of(report));
   metrics_.append_row(row);
   if (!report.evaluated) return;
 
-  json summary{{"step", report.step}, {"accuracy", nullptr}};
+  Row summary{{"step", report.step}, {"accuracy", nullptr}};
   if (report.evaluation)
     accuracy_ = row["accuracy"].get<double>(), add_to(summary, scores_of(*report.evaluation));
   best_accuracy_ = std::max(best_accuracy_, accuracy_);
-  summary["best_accuracy"] = best_accuracy_ ? json(*best_accuracy_) : json();
-  summary["ms_per_step"] = report.speed ? json(rounded(report.speed->ms_per_step)) : json();
-  summary["images_per_s"] = report.speed ? json(rounded(report.speed->images_per_s)) : json();
+  summary["best_accuracy"] = best_accuracy_ ? Row(*best_accuracy_) : Row();
+  summary["ms_per_step"] = report.speed ? Row(rounded(report.speed->ms_per_step)) : Row();
+  summary["images_per_s"] = report.speed ? Row(rounded(report.speed->images_per_s)) : Row();
   summary["device"] = record_["device"];
   summary["version"] = record_["version"];
   write_config();  // evaluation has plans of its own

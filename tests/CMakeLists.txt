@@ -8,9 +8,9 @@ add_library(conmatch_test_cases OBJECT
 target_link_libraries(conmatch_test_cases PUBLIC conmatch_options conmatch_dependencies conmatch_doctest)
 target_compile_definitions(conmatch_test_cases PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS CONMATCH_TEST_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/vectors")
-target_compile_options(conmatch_test_cases PRIVATE -O1)  # they take longer to compile than to run
-set_source_files_properties(method_vectors_test.cpp methods_test.cpp random_test.cpp ranks_test.cpp training_test.cpp vectors_test.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(conmatch_test_cases PRIVATE -O0)  # they take longer to compile than to run
+conmatch_unite(conmatch_test_cases)
+set_source_files_properties(support/main.cpp conv_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 conmatch_add_program(conmatch-tests conmatch_test_cases conmatch_cluster conmatch_measure conmatch_core)
 conmatch_add_program(conmatch-minimal MINIMAL conmatch_cli conmatch_cluster conmatch_flags conmatch_core)
@@ -38,7 +38,7 @@ endfunction()
 conmatch_add_suites(conmatch-tests cpu host vectors reference ops conv training methods networks recipes bench)
 
 target_sources(conmatch-tests_program PRIVATE list_test.cpp)
-set_source_files_properties(list_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(conmatch-tests_program PRIVATE -O0)
 conmatch_add_suites(conmatch-tests cpu lists)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
@@ -71,7 +71,6 @@ set_property(TEST install APPEND PROPERTY ENVIRONMENT CONMATCH_CMAKE=${CMAKE_COM
 find_program(CONMATCH_MPIRUN mpirun)
 if(CONMATCH_MPIRUN)
   conmatch_add_script(cluster)
-  set_property(TEST cluster PROPERTY PROCESSORS 2)
   foreach(ranks 2 4)
     add_test(NAME ranks-mpi-${ranks} COMMAND ${CONMATCH_MPIRUN} --allow-run-as-root --oversubscribe --bind-to none
       --mca mpi_yield_when_idle 1 -n ${ranks} $<TARGET_FILE:conmatch-tests_program> --test-suite=ranks)
@@ -92,7 +91,7 @@ add_subdirectory(emulator)
 set(emulated_sources ${CONMATCH_OP_SOURCES} ${CONMATCH_CUDA_SOURCES})
 list(TRANSFORM emulated_sources PREPEND ${PROJECT_SOURCE_DIR}/)
 set_source_files_properties(${emulated_sources} PROPERTIES LANGUAGE CXX)
-add_library(conmatch_core_emulated STATIC ${emulated_sources} $<TARGET_OBJECTS:conmatch_host>)
+add_library(conmatch_core_emulated STATIC ${emulated_sources} ${host_objects})
 target_link_libraries(conmatch_core_emulated PUBLIC conmatch_dependencies PRIVATE conmatch_cuda_options conmatch_emulator)
 target_compile_options(conmatch_core_emulated PRIVATE -O2)
 
@@ -100,12 +99,12 @@ conmatch_add_program(conmatch-emulated conmatch_cli conmatch_cluster conmatch_fl
 conmatch_add_program(conmatch-bench-emulated conmatch_bench conmatch_measure conmatch_flags conmatch_core_emulated)
 conmatch_add_program(conmatch-tests-emulated conmatch_test_cases conmatch_cluster conmatch_measure conmatch_core_emulated conmatch_cuda_options)
 target_sources(conmatch-tests-emulated_program PRIVATE plans_test.cpp traffic_test.cpp)
+target_compile_options(conmatch-tests-emulated_program PRIVATE -O0)
 conmatch_add_suites(conmatch-tests-emulated cuda vectors reference ops conv training methods bench plans traffic)
 set_property(TEST methods-cuda APPEND PROPERTY ENVIRONMENT CONMATCH_TEST_BRIEF=1)
 conmatch_add_script(emulated)
 if(CONMATCH_NCCL_INCLUDE)
   target_sources(conmatch-tests-emulated_program PRIVATE nccl_test.cpp)
-  set_source_files_properties(nccl_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
   conmatch_add_suites(conmatch-tests-emulated cuda nccl)
   foreach(ranks 2 4)
     add_test(NAME ranks-nccl-${ranks} COMMAND conmatch-tests-emulated_program --test-suite=ranks)

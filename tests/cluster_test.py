@@ -78,7 +78,7 @@ class MpiTest(RanksTest):
     def test_refusals_reach_every_rank(self):
         self.assertIn("8 labeled rows of a batch do not divide among 3 ranks", self.finish(self.mpi(3, "run"), 2))
         second = (":", "-n", 1, BIN / "conmatch", *RUN, "--device", "cpu", "--out", "run", "--lr", 0.1)
-        self.assertIn("lr was 0.03 on rank 0, but 0.1 here", self.finish(self.mpi(1, "run", *second), 1))
+        self.assertIn("lr was 0.02 on rank 0, but 0.1 here", self.finish(self.mpi(1, "run", *second), 1))
         self.assertFalse((self.folder / "run/config.toml").exists())
 
     def test_a_time_budget_and_streaming_hold_for_all_ranks(self):

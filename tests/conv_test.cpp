@@ -73,6 +73,7 @@ Results in_float64(const Problem& p) {
 
 // Runs both passes into memory full of NaN, and compares. Returns the kernels that did them, where known.
 std::pair<std::string, std::string> check(Device& device, const Problem& p, const Results& want) {
+  device.arena().trim();  // the emulator slows with each allocation that it guards
   std::map<std::string, Tensor> outputs;
   Tensors held;
   const auto in = [&](bool used, const Values& values, DType type = DType::kF32) {

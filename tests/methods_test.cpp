@@ -41,8 +41,10 @@ TEST_SUITE("methods") {
     const DType precision = device.backend().fastest_type();
     // The emulator needs minutes for all of it, so there one run stands for the last three checks.
     const bool brief = std::getenv("CONMATCH_TEST_BRIEF") != nullptr;
-    for (const Table& settings : all_methods()) {
+    for (Table settings : all_methods()) {
       if (brief && settings.contains("base")) continue;
+      const bool staged = !brief || settings["method"] == "conmatch-p";
+      if (!staged) settings.merge(Table{{"steps", "5"}, {"encoder_steps", "2"}});
       INFO(described(settings));
       Run eager(device, settings, precision);
       std::vector<std::vector<float>> gradients;
@@ -57,7 +59,7 @@ TEST_SUITE("methods") {
       });
 
       const Dataset hidden = scrambled(Run::textures(), eager.learner.labeled());
-      check_replay_and_resume(device, settings, hidden, eager.state(), {5, -1});
+      check_replay_and_resume(device, settings, hidden, eager.state(), {staged ? 5 : 3, -1});
       if (brief) continue;
       check_replay_and_resume(device, settings, hidden, eager.state(), {-1});
       check_replay_and_resume(device, settings, Run::textures(), eager.state(), {2, 3, 5, -1});

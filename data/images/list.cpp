@@ -11,7 +11,7 @@
 namespace conmatch {
 namespace {
 
-constexpr size_t kMostBytes = 1 << 30, kHeadBytes = 1 << 16, kAbsent = SIZE_MAX;
+constexpr size_t kMostListBytes = 1 << 30, kHeadBytes = 1 << 16, kAbsent = SIZE_MAX;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr const char* kSaveAs = "; save it as \"CSV UTF-8\"";
 
@@ -145,7 +145,7 @@ std::vector<Entry> parse_list(std::string_view bytes, const std::string& name, L
 }
 
 std::vector<Entry> read_list(const Path& list, Labels labels, const std::vector<std::string>& classes) {
-  require(!is_regular_file(list) || file_size(list) <= kMostBytes, list.string(),
+  require(!is_regular_file(list) || file_size(list) <= kMostListBytes, list.string(),
           " is no CSV list within the limit of 1 GiB");
   std::vector<Entry> entries = parse_list(read_file(list), list.string(), labels);
   for (Entry& entry : entries) entry.path = locate(list, entry);

@@ -42,7 +42,8 @@ size_t bytes_free() {
       if (!group.has_relative_path()) break;
     }
   }
-  return static_cast<size_t>(std::max(least, 0.0));
+  constexpr double kReserve = 96 << 20;  // for evaluation, and the stack and heap of the thread that saves
+  return static_cast<size_t>(std::max(least - kReserve, 0.0));
 }
 
 }  // namespace conmatch::cpu

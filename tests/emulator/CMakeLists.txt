@@ -42,6 +42,8 @@ add_executable(conmatch-emulator-tests
   tests/runtime_test.cpp
   tests/streams_test.cpp)
 target_link_libraries(conmatch-emulator-tests PRIVATE conmatch_emulator conmatch_doctest)
+conmatch_unite(conmatch_emulator)  # but for the stand-ins below, which name their parts alike
+target_compile_options(conmatch-emulator-tests PRIVATE -O1)
 add_test(NAME emulator COMMAND conmatch-emulator-tests)
 
 if(CONMATCH_CUDNN_INCLUDE)
@@ -57,3 +59,5 @@ if(CONMATCH_NCCL_INCLUDE)
   target_include_directories(conmatch_emulator SYSTEM PUBLIC ${CONMATCH_NCCL_INCLUDE})
   target_sources(conmatch-emulator-tests PRIVATE tests/nccl_test.cpp)
 endif()
+set_source_files_properties(tests/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+conmatch_unite(conmatch-emulator-tests)

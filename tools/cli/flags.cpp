@@ -120,15 +120,22 @@ bool parse(CLI::App& app, int argc, char** argv) {
 }
 
 int report_failure(const char* program, const std::function<int()>& run) {
-  try {
-    return run();
-  } catch (const std::exception& error) {
-    std::string cause =
-        dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
-    std::ranges::replace(cause, '\n', ' ');
-    std::cerr << program << ": " << cause << "\n";
-    return dynamic_cast<const UsageError*>(&error) != nullptr ? kWrongUsage : kFailed;
-  }
+  static const auto report = [program](const std::function<int()>& work) {
+    try {
+      return work();
+    } catch (const std::exception& error) {
+      std::string cause =
+          dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : error.what();
+      std::ranges::replace(cause, '\n', ' ');
+      std::cerr << program << ": " << cause << "\n";
+      return dynamic_cast<const UsageError*>(&error) != nullptr ? kWrongUsage : kFailed;
+    }
+  };
+  std::set_terminate([] {  // no exception can leave a parallel loop
+    if (!std::current_exception()) std::abort();
+    std::_Exit(report([]() -> int { std::rethrow_exception(std::current_exception()); }));
+  });
+  return report(run);
 }
 
 }  // namespace conmatch

@@ -4,12 +4,14 @@
 option(CONMATCH_MINIMAL "Turn every optional library off" OFF)
 
 file(GLOB readers CONFIGURE_DEPENDS data/load*.cpp data/formats/*.cpp data/images/*.cpp)
-add_library(conmatch_readers OBJECT ${readers})
-add_library(conmatch_libraries OBJECT data/libraries/absent.cpp)
-add_library(conmatch_no_libraries OBJECT EXCLUDE_FROM_ALL data/libraries/absent.cpp)
-foreach(target conmatch_readers conmatch_libraries conmatch_no_libraries)
-  target_link_libraries(${target} PUBLIC conmatch_options conmatch_dependencies)
-endforeach()
+conmatch_add_objects(conmatch_readers -O1 ${readers})
+set_source_files_properties(data/formats/numbers.cpp data/images/picture.cpp data/images/resize.cpp data/images/stb.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)  # the loops over pixels
+set_source_files_properties(data/formats/idx.cpp data/formats/numpy.cpp data/formats/stl10.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # they name their parts alike
+conmatch_add_objects(conmatch_libraries -O2 data/libraries/absent.cpp)
+conmatch_add_objects(conmatch_no_libraries -O0 data/libraries/absent.cpp)
+set_target_properties(conmatch_no_libraries PROPERTIES EXCLUDE_FROM_ALL ON)
 
 # Makes the option and macro CONMATCH_<name>.
 function(conmatch_optional name source header library package)
@@ -38,11 +40,9 @@ conmatch_optional(MD5 download.cpp md5.h md libmd-dev)
 
 # For image files.
 target_link_libraries(conmatch_readers PRIVATE conmatch_stb)
-set(cold ${readers})  # all but the loops over pixels; it compiles in half the time
-list(FILTER cold INCLUDE REGEX "/data/(load|images/)[^/]*$")
-list(FILTER cold EXCLUDE REGEX "/(cache|picture|resize|stb)[.]cpp$")
-set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -O1)
 conmatch_optional(CSV csv.cpp csv.h csv libcsv-dev)
 conmatch_optional(EXIF exif.cpp libexif/exif-data.h exif libexif-dev)
 conmatch_optional(TIFF tiff.cpp tiffio.h tiff libtiff-dev)
 conmatch_optional(WEBP webp.cpp webp/decode.h webp libwebp-dev)
+conmatch_unite(conmatch_libraries)
+conmatch_unite(conmatch_no_libraries)

@@ -10,16 +10,16 @@
 namespace conmatch {
 namespace {
 
-constexpr size_t kMostPoints = 512, kMostCurves = 100, kMostStages = 100;
+constexpr size_t kMostCurvePoints = 512, kMostCurves = 100, kMostStages = 100;
 constexpr int kLongestLine = 4 << 20, kDeepest = 8;
 
 // Means of equally many neighbours. Whenever there are too many, they merge in pairs.
 class Curve {
  public:
   void add(double step, double value) {
-    if (sums_.size() == kMostPoints && sums_.back().count == stride_) {
-      for (size_t i = 0; i < kMostPoints / 2; ++i) sums_[i] = sums_[2 * i] + sums_[2 * i + 1];
-      sums_.resize(kMostPoints / 2), stride_ *= 2;
+    if (sums_.size() == kMostCurvePoints && sums_.back().count == stride_) {
+      for (size_t i = 0; i < kMostCurvePoints / 2; ++i) sums_[i] = sums_[2 * i] + sums_[2 * i + 1];
+      sums_.resize(kMostCurvePoints / 2), stride_ *= 2;
     }
     if (sums_.empty() || sums_.back().count == stride_) sums_.emplace_back();
     sums_.back() = sums_.back() + Sum{step, value, 1};

@@ -10,8 +10,8 @@
 namespace conmatch::emulator {
 namespace {
 
-constexpr size_t kAlignment = 128;  // as kernels/cuda/ptx.cuh declares it
-constexpr size_t kMargin = 256;     // poisoned below the base, where there is no guard
+constexpr size_t kSharedAlignment = 128;  // as kernels/cuda/ptx.cuh declares it
+constexpr size_t kMargin = 256;           // poisoned below the base, where there is no guard
 
 std::byte* guard = nullptr;
 std::byte* base = nullptr;
@@ -26,7 +26,7 @@ intptr_t offset_of(const void* address) {
 void open_shared_memory(size_t bytes) {
   if (guard == nullptr) guard = map_between_guards(kSharedPerBlockOptIn + kMargin);
   size = bytes;
-  base = guard - round_up(bytes, kAlignment);
+  base = guard - round_up(bytes, kSharedAlignment);
   poison(base - kMargin, guard - base + kMargin);
 }
 

@@ -13,7 +13,7 @@ namespace {
 
 using Floats = std::vector<float>;
 
-Floats small_integers(size_t count) {
+Floats small_floats(size_t count) {
   std::minstd_rand random(count);
   Floats values(count);
   for (float& value : values) value = static_cast<float>(random() % 7) - 3;
@@ -68,7 +68,7 @@ struct Layer {
   cudnnFilterDescriptor_t w_shape{};
   cudnnConvolutionDescriptor_t conv{};
   cudnnConvolutionFwdAlgoPerf_t ranking[3]{};
-  Array<float> x{small_integers(120)}, w{small_integers(108)}, y{48}, workspace{1024};
+  Array<float> x{small_floats(120)}, w{small_floats(108)}, y{48}, workspace{1024};
   float one = 1, zero = 0;
 };
 
@@ -86,7 +86,7 @@ TEST_CASE_FIXTURE(Layer,
   }
   CHECK(output(2) == expected);
 
-  const Array<float> dy(small_integers(48)), dx(120), dw(108);
+  const Array<float> dy(small_floats(48)), dx(120), dw(108);
   cudnnConvolutionBackwardData(handle, &one, w_shape, w.data(), y_shape, dy.data(), conv,
                                CUDNN_CONVOLUTION_BWD_DATA_ALGO_1, workspace.data(), workspace.bytes(), &zero,
                                x_shape, dx.data());

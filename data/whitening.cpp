@@ -51,9 +51,10 @@ Tensor product(const Tensor& a, const Tensor& b) {
 // products and so runs on the device. The eigenvalues must lie in least..most.
 Tensor inverse_square_root(const Tensor& a, const Tensor& identity, double least, double most) {
   Tensor y = a / most, z = identity;
-  for (double worst = least / most; 1 - worst > 1e-6; worst *= (3 - worst) * (3 - worst) / 4) {
+  for (double worst = least / most; 1 - worst > 1e-6;) {
     const Tensor t = 1.5 * identity - 0.5 * product(transpose(z), y);
     y = product(transpose(y), t), z = product(transpose(t), z);
+    worst *= (3 - worst) * (3 - worst) / 4;
   }
   return z / std::sqrt(most);
 }

@@ -131,9 +131,9 @@ void Learner::require_fit(size_t bytes) {
     return static_cast<int>(0.9 * rows * static_cast<double>(bytes) / needed) / ranks * ranks;
   };
   const int mu = labeled > 0 && unlabeled % labeled == 0 ? unlabeled / labeled : -1;
+  const int own_rows = largest->unlabeled_rows.value_or(0);
   const std::string advice =
-      largest->unlabeled_rows > 0
-          ? text("--set ", largest->name, "_batch=", fitting(*largest->unlabeled_rows), " would fit")
+      own_rows > 0 ? text("--set ", largest->name, "_batch=", fitting(own_rows), " would fit")
       : fitting(std::max(labeled, mu < 0 ? unlabeled : 0)) == 0
           ? "no batch would fit; try a smaller --model or --mu"
           : text("--batch ", fitting(labeled),

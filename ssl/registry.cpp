@@ -95,9 +95,9 @@ std::unique_ptr<Method> make_method(Setup& setup) {
     setup.add_prelude({.name = "supervised", .steps = first, .loss = labels_alone, .unlabeled_rows = 0});
   auto method =
       entry.make != nullptr ? entry.make(setup) : std::make_unique<WeakToStrong>(setup, entry.make_base);
-  require<UsageError>(first == 0 || setup.prelude->name == "supervised",
-                      "this method begins with a stage of its own, '", first == 0 ? "" : setup.prelude->name,
-                      "'; use --set supervised_start=0");
+  const std::string prelude = setup.prelude ? setup.prelude->name : "";
+  require<UsageError>(first == 0 || prelude == "supervised", "this method begins with a stage of its own, '",
+                      prelude, "'; use --set supervised_start=0");
   return method;
 }
 

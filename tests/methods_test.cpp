@@ -72,8 +72,10 @@ TEST_SUITE("methods") {
         without[entry.first] = "0";
         Run other(device, without, precision);
         size_t same = 0;
-        other.train_eagerly(
-            [&] { return other.gradients() == gradients[same] && ++same < gradients.size(); });
+        other.train_eagerly([&] {
+          if (other.gradients() != gradients[same]) return false;
+          return ++same < gradients.size();
+        });
         CHECK_MESSAGE(same < gradients.size(), entry.first, " = 0 changes no gradient");
       }
     }
@@ -98,7 +100,7 @@ TEST_SUITE("networks") {
       Run eager(device, settings, precision, data);
       eager.train_eagerly();
       check_replay_and_resume(device, settings, data, eager.state(), {-1});
-      const double loss = eager.learner.evaluate()->loss;
+      const double loss = eager.learner.evaluate().value().loss;
       write_model(folder.path, eager.learner, eager.settings);
       CHECK(evaluate(Model(ModelFile::read(folder.path), device, precision).classifier(), data.test).loss ==
             loss);

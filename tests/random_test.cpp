@@ -31,9 +31,9 @@ TEST_SUITE("ops") {
     check_moments(add_noise(ones, 0.15F, {1}, step).read(), 1, 0.15 * 0.15);
     check_moments(dropout(ones, 0.25F, {1}, step).read(), 1, 1.0 / 3);
     for (const double alpha : {0.01, 0.5, 4.0}) {
-      std::vector<float> draws;
-      for (uint64_t seed = 0; seed < 1000; ++seed)
-        draws.push_back(random_beta(alpha, {seed}, step).read()[0]);
+      std::vector<float> draws(1000);
+      for (uint64_t seed = 0; seed < draws.size(); ++seed)
+        draws[seed] = random_beta(alpha, {seed}, step).read()[0];
       check_moments(draws, 0.5, 1 / (8 * alpha + 4));
     }
   }

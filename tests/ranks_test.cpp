@@ -96,7 +96,7 @@ void check_method(Rank& rank, Table settings, const Dataset& data) {
     check_step(one, many, *checkpoint, stages - 1);
     if (settings.contains("base")) return;
     many.learner.state().restore(one.state());
-    const Evaluation got = *many.learner.evaluate(), want = *one.learner.evaluate();
+    const Evaluation got = many.learner.evaluate().value(), want = one.learner.evaluate().value();
     CHECK(got.per_class == want.per_class);
     CHECK(got.loss == doctest::Approx(want.loss).epsilon(1e-4));
     return;

@@ -191,9 +191,9 @@ TEST_SUITE("reference") {
     for (const json& test : reference()["whitening"]) {
       const int side = test["side"], channels = test["channels"], count = test["count"];
       const Pattern pixels("pixels"), tones("tones");
-      std::vector<uint8_t> bytes;
+      std::vector<uint8_t> bytes(count * side * side * channels);
       for (int i = 0; i < count * side * side * channels; ++i)
-        bytes.push_back(static_cast<uint8_t>(128 + 40 * pixels[i] + 80 * tones[i / 24]));
+        bytes[i] = static_cast<uint8_t>(128 + 40 * pixels[i] + 80 * tones[i / 24]);
       const ImageSet set(side, side, channels, bytes, std::vector<int>(count));
       const Tensor images = upload_images(device, set), step = tensor_of<int>(device, 0);
       const Augmenter augmenter{{}, DType::kF32, true, 2, make_whitening(test["kind"], device, set)};

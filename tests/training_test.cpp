@@ -149,7 +149,7 @@ TEST_SUITE("training") {
     data.classes.resize(20),
         data.test = {8, 8, 3, std::vector<uint8_t>(20 * data.train.image_bytes(), 7), std::vector(20, 0)};
     for (int i = 0; i < 20; ++i) data.test.labels[i] = data.train.labels[i] = i;
-    const Evaluation scores = *Run(device, {{"labels", "0"}}, DType::kF32, data).learner.evaluate();
+    const Evaluation scores = Run(device, {{"labels", "0"}}, DType::kF32, data).learner.evaluate().value();
     CHECK(scores.accuracy == 5);
     CHECK(scores.top5_accuracy == 25);
   }

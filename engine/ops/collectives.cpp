@@ -94,8 +94,9 @@ void backward_and_reduce(const Tensor& loss, const std::vector<Tensor>& gradient
   const auto count = [&](int change) {
     return [&, change](const Tensor& gradient) {
       for (Bucket& bucket : buckets) {
-        if (bucket.holds(gradient) && (bucket.awaited += change) == 0)
-          communicator->start_all_reduce(bucket.begin, bucket.end - bucket.begin);
+        if (!bucket.holds(gradient)) continue;
+        bucket.awaited += change;
+        if (bucket.awaited == 0) communicator->start_all_reduce(bucket.begin, bucket.end - bucket.begin);
       }
     };
   };

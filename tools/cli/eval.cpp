@@ -13,6 +13,7 @@ using json = nlohmann::ordered_json;
 // Classes are matched by name. A benchmark without its file of names has only numbers, and goes by those.
 void number_as_in_model(Dataset& data, const ModelFile& model) {
   std::vector<int> number;
+  number.reserve(data.classes.size());
   for (const std::string& name : data.classes)
     number.push_back(static_cast<int>(std::ranges::find(model.classes, name) - model.classes.begin()));
   if (data.test.paths.front().empty()) {

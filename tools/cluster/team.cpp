@@ -127,15 +127,17 @@ void Team::watch() {
     const int longest_silence = std::min(timeout_, kLongestSilence);
     for (size_t i = 0; auto& [rank, peer] : peers_) {
       if (sockets[i++].revents != 0) hear(rank, peer);
-      if (!peer.left && (peer.silence += passed) > longest_silence)
+      peer.silence += passed;
+      if (!peer.left && peer.silence > longest_silence)
         give_up(1, text("rank ", rank, " has given no sign of life for ", longest_silence, " s"));
     }
     if (leaving_ && std::ranges::all_of(peers_, [](const auto& entry) { return entry.second.left; })) return;
+    stalled_ += passed, since_heartbeat += passed;
     // A silent rank is the better explanation, and rank 0 knows more than the others.
-    if ((stalled_ += passed) > timeout_ + (leads() ? 1 : 5))
+    if (stalled_ > timeout_ + (leads() ? 1 : 5))
       give_up(
           1, text("no progress for ", timeout_, " s: ", laggards(), "; if that is no hang, raise --timeout"));
-    if ((since_heartbeat += passed) < kHeartbeat || leaving_) continue;
+    if (since_heartbeat < kHeartbeat || leaving_) continue;
     since_heartbeat = 0;
     tell_all(text(kAlive, exchanges_));
     if (const std::string cause = communicator_ != nullptr ? communicator_->failure() : ""; !cause.empty())

@@ -53,7 +53,7 @@ Pace Pace::of(Learner& learner, double moment, const std::function<double(double
     pace.step[stage.name] =
         share < 2 * first ? first : repeat(static_cast<int>(std::min(share / first, 1e3)));
   }
-  device.arena().trim();  // or the check that a step fits would find its memory taken
+  device.arena().trim();  // or the next learner would find its memory taken
 
   // Clean images cost about a third of what they do in a step, which has a backward pass. The
   // diagnostics take the test set again, and a sample of the training set.

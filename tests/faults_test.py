@@ -130,7 +130,7 @@ class FaultsTest(ProgramTest):
             self.assertGreater(int(found[1]), 100)
             batch = found[1]
             err = self.train("run", *short, "--batch", batch, preexec_fn=limited)
-        # Timing a step must give its memory back.
+        # Timing a step must not count against the run.
         timed = ("--data", "data", "--out", "timed", "--model", "wrn-10-1", "--labels", 8, "--mu", 2, "--threads", 1)
         self.run_program("conmatch", "train", *timed, "--time", "1s", "--batch", batch, preexec_fn=limited)
 

@@ -15,6 +15,7 @@ class Preparation {
   // Once the ranks are connected. `bytes` are this rank's share of the memory.
   void fit_budget(const std::function<size_t()>& bytes);
 
+  bool is_timed() const { return outset_.timed; }
   const Settings& settings() const { return settings_; }
   Learner& learner() { return *learner_; }
   const Cadence& cadence() const { return *cadence_; }

@@ -148,7 +148,7 @@ int run_rank(Team& team, const TrainRequest& request, Config config) {
       if (run) fmt::print(stderr, "{} is finished; nothing was changed\n", request.out.string());
       return;
     }
-    learner.require_fit(bytes_free());
+    if (!prepared.is_timed()) learner.require_fit(bytes_free());  // a timed step has shown that it fits
     for (const auto& [name, tensor] : learner.state().all()) follow_first_rank(tensor);
 
     notices += opening_line(learner, prepared.settings().in_force(), ranks);

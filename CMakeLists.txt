@@ -50,7 +50,10 @@ set_source_files_properties(kernels/cpu/conv.cpp kernels/cpu/gemm.cpp
 
 # Files that run functors, for both back ends; and the CUDA back end. The emulator builds both lists again.
 file(GLOB CONMATCH_OP_SOURCES RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS engine/ops/*.cpp)
-list(APPEND CONMATCH_OP_SOURCES kernels/plain.cpp data/jitter.cpp data/pool.cpp data/views.cpp data/whitening.cpp)
+set(view_sources data/jitter.cpp data/pool.cpp data/views.cpp data/whitening.cpp)
+conmatch_join(CONMATCH_OP_SOURCES joined_ops.cpp)
+conmatch_join(view_sources joined_views.cpp)
+list(APPEND CONMATCH_OP_SOURCES kernels/plain.cpp ${view_sources})
 set(CONMATCH_CUDA_SOURCES
   kernels/cuda/card.cu kernels/cuda/cublas.cu kernels/cuda/general/conv.cu kernels/cuda/mma/conv.cu
   kernels/cuda/mma/weights.cu kernels/cuda/nccl.cu kernels/cuda/stream.cu kernels/cuda/trial.cu)

@@ -89,7 +89,7 @@ add_subdirectory(emulator)
 
 # A source's language is a property of the directory, so here the same files are C++.
 set(emulated_sources ${CONMATCH_OP_SOURCES} ${CONMATCH_CUDA_SOURCES})
-list(TRANSFORM emulated_sources PREPEND ${PROJECT_SOURCE_DIR}/)
+list(TRANSFORM emulated_sources PREPEND ${PROJECT_SOURCE_DIR}/ REGEX "^[^/]")
 set_source_files_properties(${emulated_sources} PROPERTIES LANGUAGE CXX)
 add_library(conmatch_core_emulated STATIC ${emulated_sources} ${host_objects})
 target_link_libraries(conmatch_core_emulated PUBLIC conmatch_dependencies PRIVATE conmatch_cuda_options conmatch_emulator)

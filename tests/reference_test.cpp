@@ -117,7 +117,7 @@ void check_network(Device& device, const json& test, double gradient_tolerance) 
   const Shape shape{rows, side, side, test["channels"]};
   ParameterGroup group(device, {});
   const auto network = make_network(test["model"], {group}, {side, side, shape[3], classes});
-  group.allocate();
+  group.allocate({.drawn = false});
   State state(device);
   group.register_in(state, kNetwork);
   fill(state, test.value("last_bn_scale", 1.0));

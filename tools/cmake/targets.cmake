@@ -12,6 +12,16 @@ function(conmatch_unite target)
   endforeach()
 endfunction()
 
+# The same for a list of sources, which becomes one generated file: CMake 3.25 does not do this for nvcc.
+function(conmatch_join list file)
+  if(CONMATCH_UNITY)
+    list(TRANSFORM ${list} REPLACE ".+" "#include \"\\0\"\n")
+    list(JOIN ${list} "" content)
+    file(CONFIGURE OUTPUT ${file} CONTENT "${content}")
+    set(${list} ${PROJECT_BINARY_DIR}/${file} PARENT_SCOPE)
+  endif()
+endfunction()
+
 function(conmatch_add_objects name optimisation)
   add_library(${name} OBJECT ${ARGN})
   target_link_libraries(${name} PUBLIC conmatch_options conmatch_dependencies)

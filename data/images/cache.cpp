@@ -10,11 +10,6 @@
 #include "data/images/cache_file.h"
 #include "data/images/ticker.h"
 
-#ifndef __clang_analyzer__
-#define XXH_INLINE_ALL
-#endif
-#include <xxhash.h>
-
 namespace conmatch {
 namespace {
 
@@ -61,7 +56,8 @@ class Filler {
 
  private:
   uint64_t checksum_of(const uint8_t* record) const {
-    return XXH3_64bits(record + sizeof(Record::checksum), stride_ - sizeof(Record::checksum));
+    return hash_of({reinterpret_cast<const char*>(record) + sizeof(Record::checksum),
+                    stride_ - sizeof(Record::checksum)});
   }
 
   void find_sound() {
@@ -161,8 +157,6 @@ class Filler {
 };
 
 }  // namespace
-
-uint64_t hash_of(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 Fitted fit_all(const std::string& name, const Fit& fit, const std::vector<uint64_t>& stamps,
                const std::function<Picture(size_t)>& make) {

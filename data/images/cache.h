@@ -3,13 +3,11 @@
 
 #include <functional>
 
+#include "data/images/identity.h"
 #include "data/images/picture.h"
 #include "data/load.h"
 
 namespace conmatch {
-
-// XXH3, which is the same in every version and on every machine.
-uint64_t hash_of(std::string_view bytes);
 
 inline std::string_view pixels_of(const ImageSet& set, int i) {
   return {reinterpret_cast<const char*>(set.images[i]), set.image_bytes()};

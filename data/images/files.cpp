@@ -8,24 +8,6 @@
 #include "kernels/error.h"
 
 namespace conmatch {
-namespace {
-
-// As far as it exists.
-std::string real_path(const Path& path) {
-  std::error_code error;
-  const Path whole = absolute(path.empty() ? "." : path), real = weakly_canonical(whole, error);
-  return error ? whole : real;
-}
-
-}  // namespace
-
-uint64_t Identities::operator()(const Path& file) {
-  std::error_code ignored;
-  if (is_symlink(file, ignored)) return hash_of(real_path(file));
-  const auto [folder, is_new] = real_folders_.try_emplace(file.parent_path());
-  if (is_new) folder->second = real_path(file.parent_path()) / Path();
-  return hash_of(folder->second + file.filename().string());
-}
 
 ClassNumbers::ClassNumbers(std::vector<std::string>& classes) : classes_(classes) {
   for (int i = 0; i < std::ssize(classes); ++i) numbers_.emplace(classes[i], i);

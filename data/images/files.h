@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "data/images/identity.h"
 #include "data/load.h"
 
 namespace conmatch {
@@ -10,15 +11,6 @@ namespace conmatch {
 struct Entry {
   std::string path, label{};  // the label is empty where there is none
   int row = 0;                // in its list, if it comes from one
-};
-
-// One number for all paths that lead to a file.
-class Identities {
- public:
-  uint64_t operator()(const Path& file);
-
- private:
-  std::unordered_map<std::string, std::string> real_folders_;
 };
 
 // Gives names their places among `classes`, and appends new ones. No name is -1.

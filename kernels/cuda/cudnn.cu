@@ -22,7 +22,7 @@ struct Choice {
 };
 
 // One shape's descriptors, and the algorithm for each of its three convolutions.
-struct Described {
+struct ConvDescriptors {
   Cost cost;
   std::shared_ptr<cudnnTensorStruct> x, y;
   std::shared_ptr<cudnnFilterStruct> w;
@@ -38,12 +38,12 @@ class LoadedCudnn final : public Cudnn {
     check(cudnnSetStream(handle_.get(), stream.handle()), "take our stream");
   }
 
-  bool fits(const ConvForward& conv) override {
+  bool supports(const ConvForward& conv) override {
     return describable(conv.shape) && describe(conv.shape).forward;
   }
-  bool fits(const ConvBackward& conv) override {
+  bool supports(const ConvBackward& conv) override {
     if (!describable(conv.shape)) return false;
-    const Described& d = describe(conv.shape);
+    const ConvDescriptors& d = describe(conv.shape);
     return (conv.dx == nullptr || d.data_grad) && (conv.d_weight == nullptr || d.weight_grad);
   }
   void run(const ConvForward& conv) override { run_unfused(conv); }
@@ -58,16 +58,16 @@ class LoadedCudnn final : public Cudnn {
     LoadedCudnn& lib;
 
     void forward(const ConvShape& s, const T* a, const T* w, T* y) const {
-      const Described& d = lib.describe(s);
+      const ConvDescriptors& d = lib.describe(s);
       lib.convolve(lib.cudnnConvolutionForward, d, d.forward, d.x.get(), a, d.w.get(), w, d.y.get(), y);
     }
     void data_grad(const ConvShape& s, const T* g, const T* w, T* da) const {
-      const Described& d = lib.describe(s);
+      const ConvDescriptors& d = lib.describe(s);
       lib.convolve(lib.cudnnConvolutionBackwardData, d, d.data_grad, d.w.get(), w, d.y.get(), g, d.x.get(),
                    da);
     }
     void weight_grad(const ConvShape& s, const T* a, const T* g, T* dw) const {
-      const Described& d = lib.describe(s);
+      const ConvDescriptors& d = lib.describe(s);
       lib.convolve(lib.cudnnConvolutionBackwardFilter, d, d.weight_grad, d.x.get(), a, d.y.get(), g,
                    d.w.get(), dw);
     }
@@ -79,8 +79,8 @@ class LoadedCudnn final : public Cudnn {
   }
 
   // All three calls take two inputs, the convolution, and one output.
-  void convolve(auto function, const Described& d, const auto& chosen, auto first_shape, const void* first,
-                auto second_shape, const void* second, auto result_shape, void* result) {
+  void convolve(auto function, const ConvDescriptors& d, const auto& chosen, auto first_shape,
+                const void* first, auto second_shape, const void* second, auto result_shape, void* result) {
     if (!chosen) fail("cuDNN has no algorithm for this convolution");
     const auto& choice = *chosen;
     const float one = 1, zero = 0;
@@ -98,9 +98,9 @@ class LoadedCudnn final : public Cudnn {
     return std::max(s.in_pixels() * s.in, s.out_pixels() * s.out) <= INT32_MAX;
   }
 
-  const Described& describe(const ConvShape& s) {
+  const ConvDescriptors& describe(const ConvShape& s) {
     if (const auto known = described_.find(s.name()); known != described_.end()) return known->second;
-    Described d;
+    ConvDescriptors d;
     d.cost = s.cost(1, 1, 1);
     d.x = create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
     d.y = create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
@@ -136,7 +136,7 @@ class LoadedCudnn final : public Cudnn {
 
   // The first deterministic algorithm in cuDNN's own ranking.
   template <class Entry>
-  auto choose(auto rank, auto measure_workspace, const Described& d, cudnnMathType_t math, auto first,
+  auto choose(auto rank, auto measure_workspace, const ConvDescriptors& d, cudnnMathType_t math, auto first,
               auto second, auto result) -> std::optional<Choice<decltype(Entry::algo)>> {
     std::array<Entry, 16> entries{};
     int count = 0;
@@ -195,7 +195,7 @@ class LoadedCudnn final : public Cudnn {
 
   Stream& stream_;
   std::shared_ptr<cudnnContext> handle_;
-  std::map<std::string, Described> described_;
+  std::map<std::string, ConvDescriptors> described_;
 };
 
 }  // namespace

@@ -9,8 +9,8 @@ class Cudnn {
  public:
   virtual ~Cudnn() = default;
   // Whether cuDNN has a deterministic algorithm for every part of the job.
-  virtual bool fits(const ConvForward& conv) = 0;
-  virtual bool fits(const ConvBackward& conv) = 0;
+  virtual bool supports(const ConvForward& conv) = 0;
+  virtual bool supports(const ConvBackward& conv) = 0;
   virtual void run(const ConvForward& conv) = 0;
   virtual void run(const ConvBackward& conv) = 0;
 };

@@ -20,7 +20,7 @@ struct Job {
 
 // Enough blocks to fill the card; threads stride over the rest.
 inline int blocks_for(const Stream& stream, int64_t threads) {
-  return std::clamp(ceil_div(threads, kPatternThreads), 1, 8 * stream.processors());
+  return std::clamp(ceil_div(threads, kPatternThreads), 1, 8 * stream.sm_count());
 }
 
 template <class F>
@@ -149,7 +149,7 @@ void launch_columns(Stream& stream, int64_t rows, int cols, int parts, const F& 
 
 template <class F>
 void sum_columns(Stream& stream, int64_t rows, int cols, const F& f) {
-  const int parts = std::min(ceil_div(rows, 2048), ceil_div(int64_t{2} * kWarp * stream.processors(), cols));
+  const int parts = std::min(ceil_div(rows, 2048), ceil_div(int64_t{2} * kWarp * stream.sm_count(), cols));
   if (parts <= 1) return launch_columns(stream, rows, cols, 1, f);
   const auto partial = stream.scratch<TermsOf<F>>(static_cast<size_t>(parts) * cols);
   launch_columns(stream, rows, cols, parts, ToPartials<F>{f, partial.get()});

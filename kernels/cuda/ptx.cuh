@@ -26,7 +26,7 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
 
 // A barrier for the whole block that, unlike __syncthreads, warps may reach from different code.
 template <int kThreads>
-__device__ __forceinline__ void meet() {
+__device__ __forceinline__ void named_barrier() {
   asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
@@ -44,18 +44,18 @@ __device__ __forceinline__ void prefetch(const void* global) {
 }
 
 // Starts a 16-byte copy from global to shared memory. If `valid` is false it reads nothing and writes zeros.
-__device__ __forceinline__ void copy_async(uint4* shared, const void* global, bool valid = true) {
+__device__ __forceinline__ void cp_async(uint4* shared, const void* global, bool valid = true) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
                "l"(__cvta_generic_to_global(global)), "r"(valid ? 16 : 0)
                : "memory");
 }
 
 // Waits for all of this thread's copies. Other threads see them after a barrier.
-__device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+__device__ __forceinline__ void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Loads four 8x8 bf16 matrices into x, y, z, w. Lane 8m + r gives the address of row r of matrix m.
 // Lane 4r + t receives elements 2t and 2t + 1 of row r.
-__device__ __forceinline__ uint4 load_matrices(const uint4* row) {
+__device__ __forceinline__ uint4 ldmatrix(const uint4* row) {
   uint4 m;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
@@ -65,7 +65,7 @@ __device__ __forceinline__ uint4 load_matrices(const uint4* row) {
 }
 
 // The same, but lane 4c + t receives element c of rows 2t and 2t + 1.
-__device__ __forceinline__ uint4 load_matrices_transposed(const uint4* row) {
+__device__ __forceinline__ uint4 ldmatrix_trans(const uint4* row) {
   uint4 m;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)

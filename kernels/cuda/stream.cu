@@ -178,8 +178,8 @@ float Stream::time(const std::function<void()>& work) {
 double Stream::burn() {
   constexpr int kThreads = 16 * kWarp, kRounds = 2048;
   const auto sink = scratch<float>(1);
-  const double flops = 2.0 * 16 * 8 * 16 * Burn::kChains * kRounds * kThreads / kWarp * processors();
-  launch(burn_kernel, processors(), kThreads, 0, {kRounds, sink.get()}, {0, flops});
+  const double flops = 2.0 * 16 * 8 * 16 * Burn::kChains * kRounds * kThreads / kWarp * sm_count();
+  launch(burn_kernel, sm_count(), kThreads, 0, {kRounds, sink.get()}, {0, flops});
   return flops;
 }
 
@@ -195,7 +195,7 @@ int Stream::resident_blocks_of(const void* kernel, int threads, size_t shared_by
         "reserve shared memory");
   int each = 0;
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared_bytes), "size a grid");
-  return resident_[kernel] = std::max(each, 1) * processors();
+  return resident_[kernel] = std::max(each, 1) * sm_count();
 }
 
 SideStream::SideStream(const Stream& main)

@@ -47,7 +47,7 @@ class Stream : public Backend {
   template <class Params>
   int resident_blocks(void (*kernel)(Params), int threads, size_t shared_bytes, int each_on_paper) {
     return is_real() ? resident_blocks_of(entry_point(kernel), threads, shared_bytes)
-                     : each_on_paper * processors();
+                     : each_on_paper * sm_count();
   }
 
   float time(const std::function<void()>& work) override;
@@ -60,7 +60,7 @@ class Stream : public Backend {
 
   bool is_real() const { return stream_ != nullptr; }
   int index() const { return index_; }
-  int processors() const { return card_.multiProcessorCount; }
+  int sm_count() const { return card_.multiProcessorCount; }
   cudaStream_t handle() const { return stream_; }
 
  private:

@@ -178,7 +178,7 @@ class Layer {
     const int cols = tile_cols(b_.outs), down = ceil_div(s_.taps() * b_.ins, kRows),
               across = b_.count * ceil_div(b_.outs, cols);
     const int all_turns = ceil_div(s_.out_pixels(), kTerms);
-    const int wanted = std::clamp(4 * stream_.processors() / (down * across), 1, ceil_div(all_turns, 4));
+    const int wanted = std::clamp(4 * stream_.sm_count() / (down * across), 1, ceil_div(all_turns, 4));
     const int turns = ceil_div(all_turns, wanted), parts = ceil_div(all_turns, turns),
               size = down * across * kRows * cols;
     auto* partial = temporary<float>(int64_t{parts} * size);
@@ -208,7 +208,7 @@ class Layer {
 
 }  // namespace
 
-bool fits(const ConvShape& s) {
+bool supports(const ConvShape& s) {
   // Offsets are ints, with room for a tile's overhang, and a grid's depth ends at 65,535.
   constexpr int kMostChannels = 1 << 16, kMostWeights = 1 << 28, kLongestStride = 255;
   const Bundles b(s);

@@ -5,7 +5,7 @@
 
 namespace conmatch::cuda::general {
 
-bool fits(const ConvShape& shape);
+bool supports(const ConvShape& shape);
 void run(Stream& stream, const ConvForward& conv);
 void run(Stream& stream, const ConvBackward& conv);
 

@@ -28,7 +28,7 @@ struct Tile {
   __device__ uint4* at(int line, int octet) { return &lines[line][octet ^ line % kLine]; }
   // Starts a copy from tensor[offset], or of zeros if the octet is not `present`.
   __device__ void fetch(int line, int octet, const Bf16* tensor, int offset, bool present) {
-    copy_async(at(line, octet), tensor + (present ? offset : 0), present);
+    cp_async(at(line, octet), tensor + (present ? offset : 0), present);
   }
 };
 
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kThreads, 2) implicit_gemm(const Product produ
   Accumulators<Product::kCols> acc = {};
   if (thread.turns > 0) thread.fetch(0, stages[0]);
   for (int turn = 0; turn < thread.turns; ++turn) {
-    wait_for_copies();
+    cp_async_wait_all();
     __syncthreads();  // this turn's stage is ready, and the last turn's is free
     if (turn + 1 < thread.turns) thread.fetch(turn + 1, stages[(turn + 1) % 2]);
     Stage& stage = stages[turn % 2];

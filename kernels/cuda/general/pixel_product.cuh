@@ -90,10 +90,10 @@ struct PixelProduct : PixelJob {
     }
 
     __device__ uint4 left(Stage& stage, int i, int k) const {
-      return load_matrices(stage.left.at(32 * warp + 16 * i + lane % 16, 2 * k + lane / 16));
+      return ldmatrix(stage.left.at(32 * warp + 16 * i + lane % 16, 2 * k + lane / 16));
     }
     __device__ uint4 right(Stage& stage, int j, int k) const {
-      return load_matrices(stage.right.at(8 * j + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2));
+      return ldmatrix(stage.right.at(8 * j + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2));
     }
 
     __device__ void finish(const Accumulators<kCols>& acc) const {

@@ -63,11 +63,11 @@ struct WeightProduct : WeightJob {
     }
 
     __device__ uint4 left(Stage& stage, int i, int k) const {
-      return load_matrices_transposed(stage.left.at(warp / 2 * kTerms + 16 * k + lane / 16 * 8 + lane % 8,
-                                                    warp % 2 * 4 + 2 * i + lane / 8 % 2));
+      return ldmatrix_trans(stage.left.at(warp / 2 * kTerms + 16 * k + lane / 16 * 8 + lane % 8,
+                                          warp % 2 * 4 + 2 * i + lane / 8 % 2));
     }
     __device__ uint4 right(Stage& stage, int j, int k) const {
-      return load_matrices_transposed(stage.right.at(16 * k + lane % 16, j + lane / 16));
+      return ldmatrix_trans(stage.right.at(16 * k + lane % 16, j + lane / 16));
     }
 
     __device__ void finish(const Accumulators<kCols>& acc) const {

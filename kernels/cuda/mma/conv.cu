@@ -66,7 +66,7 @@ Extent output_of(const ConvShape& s) { return {s.batch, s.out_height(), s.out_wi
 
 }  // namespace
 
-bool MmaConv::fits(const ConvForward& conv, MmaTile tile) {
+bool MmaConv::supports(const ConvForward& conv, MmaTile tile) {
   const ConvShape& s = conv.shape;
   // At stride 2, the large windows leave no room for two groups' weights.
   const bool wide = s.out > kGroup && (s.stride == 1 || s.kernel == 1);
@@ -74,7 +74,7 @@ bool MmaConv::fits(const ConvForward& conv, MmaTile tile) {
          (tile == MmaTile::kNarrow || (tile == MmaTile::kWide && wide));
 }
 
-bool MmaConv::fits(const ConvBackward& conv, MmaTile tile) {
+bool MmaConv::supports(const ConvBackward& conv, MmaTile tile) {
   const ConvShape& s = conv.shape;
   if (!fits_shape(s, conv.pre.affine == nullptr && conv.dx == nullptr)) return false;
   if (tile == MmaTile::kFused) return conv.dx != nullptr && conv.d_weight != nullptr && s.out <= 4 * kChunk;

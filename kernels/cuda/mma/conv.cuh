@@ -15,8 +15,8 @@ class MmaConv {
  public:
   explicit MmaConv(Stream& stream) : stream_(stream), weights_(stream) {}
 
-  static bool fits(const ConvForward& conv, MmaTile tile);
-  static bool fits(const ConvBackward& conv, MmaTile tile);
+  static bool supports(const ConvForward& conv, MmaTile tile);
+  static bool supports(const ConvBackward& conv, MmaTile tile);
   void run(const ConvForward& conv, MmaTile tile);
   void run(const ConvBackward& conv, MmaTile tile);
 

@@ -24,12 +24,12 @@ class GradientWarp {
     Accumulators acc[T::kGradientChunks] = {};
     fetch(static_cast<int>(blockIdx.x), 0);
     for (int set = static_cast<int>(blockIdx.x), round = 0, turn = 0; set < sets; set += stride, ++round) {
-      wait_for_copies();
+      cp_async_wait_all();
       activate(set, round % 2);
 #pragma unroll
       for (int chunk = 0; chunk < T::kGradientChunks; ++chunk) {
         if (chunk >= chunks_.count) break;
-        meet<T::kThreads>();  // the same barrier as the patch warps'
+        named_barrier<T::kThreads>();  // the same barrier as the patch warps'
         if (chunk == 0 && set + stride < sets) fetch(set + stride, 1 - round % 2);
         multiply(round % 2, turn++ % 2, acc[chunk]);
       }
@@ -56,9 +56,8 @@ class GradientWarp {
   }
 
   __device__ void fetch(int set, int buffer) const {
-    each_row(set, buffer, [&](uint4* to, bool present, int at) {
-      copy_async(to, p_.pass.x + (present ? at : 0), present);
-    });
+    each_row(set, buffer,
+             [&](uint4* to, bool present, int at) { cp_async(to, p_.pass.x + (present ? at : 0), present); });
   }
 
   __device__ void activate(int set, int buffer) const {
@@ -86,13 +85,13 @@ class GradientWarp {
                           [warp_ % 2 * W::kPlane + (matrix / 2 + matrix % 2 * 4) * W::kSide + x];
       uint4 a[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) a[i] = load_matrices_transposed(input + i * kPatch);
+      for (int i = 0; i < 4; ++i) a[i] = ldmatrix_trans(input + i * kPatch);
 #pragma unroll
       for (int dx = 0; dx < W::kKernel; ++dx) {
         uint32_t b[kFragments][2];  // window rows r and r + 4
 #pragma unroll
         for (int r = 0; r < kFragments; r += 2) {
-          const uint4 two = load_matrices_transposed(window + r * W::kSide + dx);
+          const uint4 two = ldmatrix_trans(window + r * W::kSide + dx);
           b[r][0] = two.x, b[r][1] = two.y, b[r + 1][0] = two.z, b[r + 1][1] = two.w;
         }
 #pragma unroll

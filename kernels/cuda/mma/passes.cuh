@@ -43,7 +43,7 @@ struct ForwardPass {
   __device__ void prologue(Share<W>& share, int channel, uint4* window, const uint4*) const {
     if (pre.affine == nullptr) return;
     const Activator activate(pre, source.channels, channel);
-    wait_for_copies();  // only now, so that the coefficients load meanwhile
+    cp_async_wait_all();  // only now, so that the coefficients load meanwhile
     share.each([&](int place, int, int, int offset) {
       if (offset >= 0) window[place] = activate(window[place]);  // padding stays zero
     });
@@ -111,7 +111,7 @@ struct BackwardPass {
     if (d_sums == nullptr) return;
     const Octet d_sum = Octet::from(d_sums + channel),
                 d_squares = Octet::from(d_sums + source.channels + channel);
-    wait_for_copies();
+    cp_async_wait_all();
     const bool writes = whole != nullptr && blockIdx.y == 0;
     share.each([&](int place, int row, int col, int offset) {
       if (offset < 0) return;

@@ -139,7 +139,7 @@ struct Share {
   __device__ void fetch(uint4* window, const Bf16* tensor, int first, int channels) {
     each([&](int place, int, int, int offset) {
       const bool present = offset >= 0 && first < channels;
-      copy_async(window + place, tensor + (present ? offset + first : 0), present);
+      cp_async(window + place, tensor + (present ? offset + first : 0), present);
     });
   }
 };

@@ -27,8 +27,8 @@ class PatchWarp {
           p_.pass.prologue(share_, channel_of(chunk), shared_.windows[turn % 2][warp_],
                            shared_.second_source[warp_]);
         }
-        wait_for_copies();
-        meet<T::kThreads>();  // this turn's buffers are ready, and the last turn's are free
+        cp_async_wait_all();
+        named_barrier<T::kThreads>();  // this turn's buffers are ready, and the last turn's are free
         const bool same_set = chunk + 1 < chunks_.count;
         if (same_set || set + stride < sets)
           fetch(same_set ? set : set + stride, same_set ? chunk + 1 : 0, turn + 1);
@@ -68,7 +68,7 @@ class PatchWarp {
 #pragma unroll
       for (int i = warp_ * kWarp + lane_, j = 0; j < ceil_div(kTile, kPatchWarps * kWarp);
            ++j, i += kPatchWarps * kWarp) {
-        if (i < kTile) copy_async(&shared_.weights[turn % 2][g * kTile + i], from + i);
+        if (i < kTile) cp_async(&shared_.weights[turn % 2][g * kTile + i], from + i);
       }
     }
   }
@@ -92,7 +92,7 @@ class PatchWarp {
     for (int dx = 0; dx < W::kKernel; ++dx) {
       uint4 a[kFragments];
 #pragma unroll
-      for (int r = 0; r < kFragments; ++r) a[r] = load_matrices(rows + r * W::kSide + W::place_of(dx));
+      for (int r = 0; r < kFragments; ++r) a[r] = ldmatrix(rows + r * W::kSide + W::place_of(dx));
 #pragma unroll
       for (int dy = 0; dy < W::kKernel; ++dy) {
 #pragma unroll

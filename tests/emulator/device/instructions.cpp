@@ -129,23 +129,23 @@ constexpr WarpInstruction kSyncWarp{"__syncwarp", false, [](uint32_t /*lanes*/) 
 
 // The copy may land at any time up to the wait. Spoiling the target now and filling it then catches both a
 // read that comes too early and a refill that does.
-void copy_async(uint4* shared, const void* global, bool valid) {
+void cp_async(uint4* shared, const void* global, bool valid) {
   check_shared_row(shared, "cp.async");
   if (valid) check_global(global, sizeof(uint4), "cp.async"), count_access(global, false);
   poison(shared, sizeof(uint4));
   pending_copies().push_back({shared, valid ? global : nullptr});
 }
 
-void wait_for_copies() {
+void cp_async_wait_all() {
   for (const auto& [target, source] : pending_copies()) {
     *target = source != nullptr ? *static_cast<const uint4*>(source) : uint4{};
   }
   pending_copies().clear();
 }
 
-uint4 load_matrices(const uint4* row, Site site) { return load(kLoad, row, site); }
+uint4 ldmatrix(const uint4* row, Site site) { return load(kLoad, row, site); }
 
-uint4 load_matrices_transposed(const uint4* row, Site site) { return load(kTransposedLoad, row, site); }
+uint4 ldmatrix_trans(const uint4* row, Site site) { return load(kTransposedLoad, row, site); }
 
 void mma(float (&d)[4], const uint4& a, uint32_t b0, uint32_t b1, Site site) {
   const int lane = lane_id;

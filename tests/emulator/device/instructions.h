@@ -11,12 +11,12 @@
 namespace conmatch::emulator {
 
 // cp.async of 16 bytes, and cp.async.wait_all.
-void copy_async(uint4* shared, const void* global, bool valid = true);
-void wait_for_copies();
+void cp_async(uint4* shared, const void* global, bool valid = true);
+void cp_async_wait_all();
 
 // ldmatrix.m8n8.x4.b16, without and with .trans.
-uint4 load_matrices(const uint4* row, Site site = Site::here());
-uint4 load_matrices_transposed(const uint4* row, Site site = Site::here());
+uint4 ldmatrix(const uint4* row, Site site = Site::here());
+uint4 ldmatrix_trans(const uint4* row, Site site = Site::here());
 
 // mma.m16n8k16.row.col.f32.bf16.bf16.f32. Sums round as on a CPU, not as on a tensor core.
 void mma(float (&d)[4], const uint4& a, uint32_t b0, uint32_t b1, Site site = Site::here());

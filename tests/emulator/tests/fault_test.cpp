@@ -39,9 +39,9 @@ TEST_CASE("stray accesses to shared memory") {
   check_kernel_dies("access outside shared memory", 33, 32 * sizeof(float), fill);
   check_kernel_dies("wrote just outside", 32, 31 * sizeof(float), fill);
   check_kernel_dies("ldmatrix at offset 496 is outside", 32, 31 * sizeof(uint4),
-                    [] { cuda::load_matrices(cuda::shared_memory<uint4>() + threadIdx.x); });
+                    [] { cuda::ldmatrix(cuda::shared_memory<uint4>() + threadIdx.x); });
   check_kernel_dies("misaligned", 1, 64, [] {
-    cuda::copy_async(reinterpret_cast<uint4*>(cuda::shared_memory<float>() + 2), nullptr, false);
+    cuda::cp_async(reinterpret_cast<uint4*>(cuda::shared_memory<float>() + 2), nullptr, false);
   });
 }
 

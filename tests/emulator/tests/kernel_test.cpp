@@ -26,12 +26,12 @@ __device__ void multiply(const Bf16* a, const Bf16* b, float* c, Bug bug) {
   const size_t thread = threadIdx.x, warp = thread / 32, lane = thread % 32;
   float sums[2][4] = {};
   for (size_t k = 0; k < kK; k += kSlice) {
-    cuda::copy_async(a_tile + thread, a + thread / 2 * kK + k + thread % 2 * 8);
-    if (warp == 0) cuda::copy_async(b_tile + lane, b + k * kN + lane * 8);
-    if (bug != Bug::kNoWait) cuda::wait_for_copies();
+    cuda::cp_async(a_tile + thread, a + thread / 2 * kK + k + thread % 2 * 8);
+    if (warp == 0) cuda::cp_async(b_tile + lane, b + k * kN + lane * 8);
+    if (bug != Bug::kNoWait) cuda::cp_async_wait_all();
     if (bug != Bug::kNoBarrierAfterCopy) __syncthreads();
-    const uint4 x = cuda::load_matrices(a_tile + (warp * 16 + lane % 16) * 2 + lane / 16);
-    const uint4 y = cuda::load_matrices_transposed(b_tile + lane % 16 * 2 + lane / 16);
+    const uint4 x = cuda::ldmatrix(a_tile + (warp * 16 + lane % 16) * 2 + lane / 16);
+    const uint4 y = cuda::ldmatrix_trans(b_tile + lane % 16 * 2 + lane / 16);
     cuda::mma(sums[0], x, y.x, y.y);
     cuda::mma(sums[1], x, y.z, y.w);
     if (bug != Bug::kNoBarrierBeforeRefill) __syncthreads();
@@ -129,10 +129,10 @@ TEST_CASE("an invalid copy writes zeros, and a kernel may end with copies pendin
   const Array<uint32_t> seen(1);
   launch(2, 1, sizeof(uint4), [seen = seen.data()] {
     auto* shared = cuda::shared_memory<uint4>();
-    cuda::copy_async(shared, nullptr, false);
-    cuda::wait_for_copies();
+    cuda::cp_async(shared, nullptr, false);
+    cuda::cp_async_wait_all();
     *seen = shared->x | shared->w;
-    cuda::copy_async(shared, nullptr, false);
+    cuda::cp_async(shared, nullptr, false);
   });
   CHECK(seen.read()[0] == 0);
 }

@@ -40,8 +40,9 @@ inline uint32_t shared_address(const void* pointer) {
 
 // All callers count as one place in the code, which is what sets it apart from __syncthreads.
 template <int kThreads>
-void meet() {
-  if (blockDim.x * blockDim.y != kThreads) emulator::die("meet<%d> in a block of another size", kThreads);
+void named_barrier() {
+  if (blockDim.x * blockDim.y != kThreads)
+    emulator::die("named_barrier<%d> in a block of another size", kThreads);
   __syncthreads();
 }
 
@@ -58,11 +59,11 @@ inline void store_global(void* to, const uint4& value) {
   *static_cast<uint4*>(to) = value;
 }
 
-using emulator::copy_async;
-using emulator::load_matrices;
-using emulator::load_matrices_transposed;
+using emulator::cp_async;
+using emulator::cp_async_wait_all;
+using emulator::ldmatrix;
+using emulator::ldmatrix_trans;
 using emulator::mma;
 using emulator::pack_bf16;
-using emulator::wait_for_copies;
 
 }  // namespace conmatch::cuda

@@ -6,23 +6,23 @@
 
 namespace conmatch::cuda {
 
-class Trial {
+class KernelVerifier {
  public:
   // While a trial lasts, kernels take their scratch memory from it, and the step's arena stays as it was.
-  explicit Trial(Stream& stream);
-  Trial(const Trial&) = delete;
-  Trial& operator=(const Trial&) = delete;
-  ~Trial() { stream_.borrow = std::move(borrow_); }
+  explicit KernelVerifier(Stream& stream);
+  KernelVerifier(const KernelVerifier&) = delete;
+  KernelVerifier& operator=(const KernelVerifier&) = delete;
+  ~KernelVerifier() { stream_.borrow = std::move(borrow_); }
 
   // The same job, with every pointer that it uses replaced by one of the trial's.
-  ConvForward restage(ConvForward conv);
-  ConvBackward restage(ConvBackward conv);
-  Matmul restage(Matmul product);
+  ConvForward with_test_inputs(ConvForward conv);
+  ConvBackward with_test_inputs(ConvBackward conv);
+  Matmul with_test_inputs(Matmul product);
 
   // Takes the present outputs as the right ones.
   void keep_outputs();
   // Fills the outputs with NaN, so that an element left unwritten is a wrong one.
-  void spoil_outputs();
+  void poison_outputs();
   // How many elements are off by more than `tolerance` of their own size plus a typical one. NaN is.
   int64_t count_wrong(float tolerance);
 

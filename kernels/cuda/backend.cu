@@ -11,7 +11,7 @@
 #include "kernels/cuda/cudnn.cuh"
 #include "kernels/cuda/general/conv.cuh"
 #include "kernels/cuda/mma/conv.cuh"
-#include "kernels/cuda/trial.cuh"
+#include "kernels/cuda/verifier.cuh"
 #include "kernels/plain.h"
 
 namespace conmatch {
@@ -20,7 +20,7 @@ namespace {
 
 // Our kernels differ from the plain one only in the order of their sums. cuDNN rounds to bf16 before our
 // epilogue as well as after it, and may take a detour through Winograd or Fourier space.
-constexpr float kOrderOfSums = 1e-4F, kRoundedTwice = 0x1p-5F;
+constexpr float kFp32Tolerance = 1e-4F, kBf16Tolerance = 0x1p-5F;
 // A kernel is timed so many times, or for so long.
 constexpr int kMostTimings = 20;
 constexpr float kEnoughMilliseconds = 2;
@@ -29,14 +29,14 @@ template <class Job>
 struct Kernel {
   std::string name;
   float tolerance;
-  std::function<bool(const Job&)> fits;
+  std::function<bool(const Job&)> supports;
   std::function<void(const Job&)> run;
 };
 
-class Card : public Stream {
+class CudaBackend : public Stream {
  public:
   using Stream::Stream;
-  ~Card() override {
+  ~CudaBackend() override {
     if (is_real()) cudaStreamSynchronize(handle());  // before the libraries go
   }
 
@@ -68,9 +68,9 @@ class Card : public Stream {
         tiled<Conv>("mma-fused", MmaTile::kFused),
         tiled<Conv>("mma-64", MmaTile::kWide),
         tiled<Conv>("mma-32", MmaTile::kNarrow),
-        {"mma-general", kOrderOfSums, [](const Conv& c) { return general::fits(c.shape); },
+        {"mma-general", kFp32Tolerance, [](const Conv& c) { return general::supports(c.shape); },
          [this](const Conv& c) { general::run(*this, c); }},
-        {"cudnn", kRoundedTwice, [this](const Conv& c) { return cudnn() && cudnn()->fits(c); },
+        {"cudnn", kBf16Tolerance, [this](const Conv& c) { return cudnn() && cudnn()->supports(c); },
          [this](const Conv& c) { cudnn()->run(c); }},
     };
   }
@@ -78,14 +78,14 @@ class Card : public Stream {
   std::vector<Kernel<Matmul>> products() {
     const auto is_large = [](const Matmul& p) { return int64_t{p.m} * p.n * p.k >= 1 << 22; };
     return {
-        {"cublas", kOrderOfSums, [=, this](const Matmul& p) { return is_large(p) && cublas(); },
+        {"cublas", kFp32Tolerance, [=, this](const Matmul& p) { return is_large(p) && cublas(); },
          [this](const Matmul& p) { cublas()->run(p); }},
     };
   }
 
   template <class Conv>
   Kernel<Conv> tiled(const char* name, MmaTile tile) {
-    return {name, kOrderOfSums, [=](const Conv& c) { return MmaConv::fits(c, tile); },
+    return {name, kFp32Tolerance, [=](const Conv& c) { return MmaConv::supports(c, tile); },
             [=, this](const Conv& c) { mma_.run(c, tile); }};
   }
 
@@ -119,15 +119,15 @@ class Card : public Stream {
     for (const Kernel<Job>& kernel : kernels)
       order.insert(is_wanted(&kernel) ? order.begin() : order.end(), &kernel);
 
-    Trial trial(*this);
+    KernelVerifier trial(*this);
     std::optional<Job> staged;
     std::string winner = "plain";
     float best = INFINITY;
     const size_t dropped = plans.dropped.size();
     for (const Kernel<Job>* kernel : order) {
-      if (!kernel->fits(job)) continue;
+      if (!kernel->supports(job)) continue;
       if (!is_real()) return kernel->name;
-      if (!staged) run_plain(*this, *(staged = trial.restage(job))), trial.keep_outputs();
+      if (!staged) run_plain(*this, *(staged = trial.with_test_inputs(job))), trial.keep_outputs();
       const auto replay = checked(*kernel, *staged, trial);
       if (!replay) continue;
       if (is_wanted(kernel)) return kernel->name;
@@ -141,9 +141,9 @@ class Card : public Stream {
 
   // The kernel as a graph, which is how training will run it; or null if it is dropped.
   template <class Job>
-  std::function<void()> checked(const Kernel<Job>& kernel, const Job& job, Trial& trial) {
+  std::function<void()> checked(const Kernel<Job>& kernel, const Job& job, KernelVerifier& trial) {
     try {
-      trial.spoil_outputs();
+      trial.poison_outputs();
       kernel.run(job);
       const int64_t wrong = trial.count_wrong(kernel.tolerance);
       require(wrong == 0, wrong, " values are wrong");
@@ -190,9 +190,9 @@ class Card : public Stream {
 };
 
 // Addresses without memory behind them, and launches that only a watcher sees.
-class PaperCard final : public Card {
+class DryRunBackend final : public CudaBackend {
  public:
-  explicit PaperCard(const cudaDeviceProp& card) : Card(card) {
+  explicit DryRunBackend(const cudaDeviceProp& card) : CudaBackend(card) {
     watch = [](const Launch&, const std::function<void()>&) {};
   }
 
@@ -218,10 +218,10 @@ std::unique_ptr<Backend> open_paper_card(int processors) {
   cudaDeviceProp card{};
   text("a card of ", processors, " multiprocessors").copy(card.name, sizeof card.name - 1);
   card.multiProcessorCount = processors;
-  return std::make_unique<cuda::PaperCard>(card);
+  return std::make_unique<cuda::DryRunBackend>(card);
 }
 
-std::unique_ptr<Backend> open_cuda(int index) { return std::make_unique<cuda::Card>(index); }
+std::unique_ptr<Backend> open_cuda(int index) { return std::make_unique<cuda::CudaBackend>(index); }
 
 int count_cuda_devices() {
   int count = 0;

@@ -1,4 +1,4 @@
-#include "kernels/cuda/trial.cuh"
+#include "kernels/cuda/verifier.cuh"
 
 #include <numeric>
 #include <utility>
@@ -43,10 +43,10 @@ struct Compare : StoreTotals {
 
 }  // namespace
 
-Trial::Trial(Stream& stream)
+KernelVerifier::KernelVerifier(Stream& stream)
     : stream_(stream), borrow_(std::exchange(stream.borrow, [this](size_t bytes) { return take(bytes); })) {}
 
-std::shared_ptr<void> Trial::take(size_t bytes) {
+std::shared_ptr<void> KernelVerifier::take(size_t bytes) {
   for (auto [entry, end] = pool_.equal_range(bytes); entry != end; ++entry) {
     if (entry->second.use_count() == 1) return entry->second;
   }
@@ -54,7 +54,7 @@ std::shared_ptr<void> Trial::take(size_t bytes) {
 }
 
 template <class T>
-void Trial::input(const T*& pointer, int64_t count, DType type) {
+void KernelVerifier::input(const T*& pointer, int64_t count, DType type) {
   if (pointer == nullptr) return;
   void* values = held_.emplace_back(take(count * size_of(type))).get();
   const auto salt = static_cast<uint32_t>(held_.size());
@@ -66,7 +66,7 @@ void Trial::input(const T*& pointer, int64_t count, DType type) {
 
 // The parts of an output may differ in scale, as sums and sums of squares do.
 template <class T>
-void Trial::output(T*& pointer, int64_t count, DType type, int parts) {
+void KernelVerifier::output(T*& pointer, int64_t count, DType type, int parts) {
   if (pointer == nullptr) return;
   const size_t bytes = count * size_of(type);
   void* values = held_.emplace_back(take(parts * bytes)).get();
@@ -75,7 +75,7 @@ void Trial::output(T*& pointer, int64_t count, DType type, int parts) {
   pointer = static_cast<T*>(values);
 }
 
-ConvForward Trial::restage(ConvForward conv) {
+ConvForward KernelVerifier::with_test_inputs(ConvForward conv) {
   const ConvShape& s = conv.shape;
   conv.pre.slope = kSlope;
   input(conv.x, s.in_pixels() * s.in, s.type);
@@ -88,7 +88,7 @@ ConvForward Trial::restage(ConvForward conv) {
   return conv;
 }
 
-ConvBackward Trial::restage(ConvBackward conv) {
+ConvBackward KernelVerifier::with_test_inputs(ConvBackward conv) {
   const ConvShape& s = conv.shape;
   const int64_t ins = s.in_pixels() * s.in, outs = s.out_pixels() * s.out;
   conv.pre.slope = kSlope;
@@ -107,7 +107,7 @@ ConvBackward Trial::restage(ConvBackward conv) {
   return conv;
 }
 
-Matmul Trial::restage(Matmul product) {
+Matmul KernelVerifier::with_test_inputs(Matmul product) {
   input(product.a, int64_t{product.m} * product.k);
   input(product.b, int64_t{product.k} * product.n);
   input(product.bias, product.n);
@@ -115,11 +115,11 @@ Matmul Trial::restage(Matmul product) {
   return product;
 }
 
-void Trial::keep_outputs() {
+void KernelVerifier::keep_outputs() {
   for (const Output& out : outputs_) stream_.copy(out.right.get(), out.values, out.count * size_of(out.type));
 }
 
-void Trial::spoil_outputs() {
+void KernelVerifier::poison_outputs() {
   for (const Output& out : outputs_) {
     with_real_type(out.type, [&]<class T>(T) {
       for_each(stream_, out.count, Fill<T>{static_cast<T*>(out.values), 0, true});
@@ -127,7 +127,7 @@ void Trial::spoil_outputs() {
   }
 }
 
-int64_t Trial::count_wrong(float tolerance) {
+int64_t KernelVerifier::count_wrong(float tolerance) {
   const auto totals = stream_.scratch<float>(size_t{2} * kLanes);
   double wrong = 0;
   for (const Output& out : outputs_) {

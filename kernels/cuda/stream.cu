@@ -3,6 +3,10 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
+#include <charconv>
+#include <climits>
+#include <cstdlib>
+#include <cstring>
 
 namespace conmatch::cuda {
 namespace {
@@ -186,6 +190,17 @@ double Stream::burn() {
 std::shared_ptr<void> Stream::phase(const char* name) {
   nvtxRangePushA(name);
   return {nullptr, [named = Backend::phase(name)](void*) { nvtxRangePop(); }};
+}
+
+int Stream::max_blocks_from_environment() {
+  const char* value = std::getenv("CONMATCH_MAX_BLOCKS");
+  if (value == nullptr || *value == '\0') return INT_MAX;
+  const char* end = value + std::strlen(value);
+  int blocks = 0;
+  const bool parsed = std::from_chars(value, end, blocks).ptr == end;
+  require<UsageError>(parsed && blocks > 0, "CONMATCH_MAX_BLOCKS must be a positive integer, not '", value,
+                      "'");
+  return blocks;
 }
 
 int Stream::resident_blocks_of(const void* kernel, int threads, size_t shared_bytes) {

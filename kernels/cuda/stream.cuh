@@ -1,6 +1,7 @@
 // A card and its stream: memory, typed launches and graph capture.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
 
@@ -44,10 +45,12 @@ class Stream : public Backend {
 
   // How many blocks of a kernel the card holds at once: the grid of a persistent kernel.
   // It also grants the kernel its shared memory, which a launch needs above 48 KB.
+  // The environment variable CONMATCH_MAX_BLOCKS caps the result, so that such kernels loop on small shapes.
   template <class Params>
-  int resident_blocks(void (*kernel)(Params), int threads, size_t shared_bytes, int each_on_paper) {
-    return is_real() ? resident_blocks_of(entry_point(kernel), threads, shared_bytes)
-                     : each_on_paper * sm_count();
+  int resident_blocks(void (*kernel)(Params), int threads, size_t shared_bytes, int per_sm_in_dry_run) {
+    const int blocks = is_real() ? resident_blocks_of(entry_point(kernel), threads, shared_bytes)
+                                 : per_sm_in_dry_run * sm_count();
+    return std::min(blocks, max_blocks_);
   }
 
   float time(const std::function<void()>& work) override;
@@ -61,15 +64,21 @@ class Stream : public Backend {
   bool is_real() const { return stream_ != nullptr; }
   int index() const { return index_; }
   int sm_count() const { return card_.multiProcessorCount; }
+  // Whether the GPU has bf16 tensor cores and cp.async, which came with compute capability 8.0.
+  bool has_bf16_mma() const { return !is_real() || card_.major >= 8; }
+  // The most shared memory that a block may opt in to. A dry run has an H100's.
+  size_t max_shared_bytes() const { return is_real() ? card_.sharedMemPerBlockOptin : size_t{227} << 10; }
   cudaStream_t handle() const { return stream_; }
 
  private:
+  static int max_blocks_from_environment();
   int resident_blocks_of(const void* kernel, int threads, size_t shared_bytes);
   void check_wait(cudaError_t status) const;
 
   int index_ = 0;
   cudaDeviceProp card_{};
   cudaStream_t stream_ = nullptr;
+  int max_blocks_ = max_blocks_from_environment();
   size_t bytes_held_ = 0;
   std::map<const void*, int> resident_;
   std::vector<std::shared_ptr<void>> pinned_;

@@ -78,7 +78,7 @@ class ConvNet final : public Network {
     for (size_t i = 1; i <= convs_.size(); ++i) {
       x = convs_[i - 1](pass, x, initializes);
       if (i != 3 && i != 6) continue;
-      x = {max_pool(activate(x.values, x.pre), 2)};
+      x = {max_pool(x.values, 2, x.pre)};
       if (pass.noise) x.values = dropout(x.values, 0.5F, *pass.noise / text("dropout ", i), pass.step);
     }
     const Tensor features = activate_and_pool(x.values, x.pre);

@@ -64,7 +64,7 @@ class ResNet final : public Network {
 
   Output operator()(const Pass& pass, const Tensor& images) const override {
     const Pending stem = stem_(pass, {images});
-    Tensor x = max_pool(activate(stem.values, stem.pre), 3);
+    Tensor x = max_pool(stem.values, 3, stem.pre);
     for (const Block& block : blocks_) x = block(pass, x);
     const Tensor features = activate_and_pool(x, unchanged_);
     return {features, fc_(pass, features)};

@@ -1,12 +1,12 @@
 # The examples of docs/tour.md, built on the emulator. Their objects come before the library's, and so replace them.
 set(tour ${CMAKE_CURRENT_BINARY_DIR}/tour)
-set(changed ssl/registry.cpp engine/ops.h tools/bench/op_table.cpp kernels/cuda/card.cu)
+set(changed ssl/registry.cpp engine/ops.h tools/bench/op_table.cpp kernels/cuda/backend.cu)
 set(tour_sources ${changed} ssl/methods/entmin.cpp engine/ops/entropy.cpp kernels/cuda/warp_matmul.cuh)
 list(TRANSFORM changed PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM tour_sources PREPEND ${tour}/)
 add_custom_command(OUTPUT ${tour_sources} DEPENDS ${changed} ${PROJECT_SOURCE_DIR}/docs/tour.md
   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/support/follow_tour.py ${tour})
-set_source_files_properties(${tour}/kernels/cuda/card.cu PROPERTIES LANGUAGE CXX)
+set_source_files_properties(${tour}/kernels/cuda/backend.cu PROPERTIES LANGUAGE CXX)
 
 add_library(conmatch_tour OBJECT ${tour_sources})
 set_target_properties(conmatch_tour PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

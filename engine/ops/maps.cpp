@@ -1,5 +1,6 @@
 #include "engine/ops/maps.h"
 
+#include "engine/ops/prologue.h"
 #include "kernels/functors/maps.h"
 #include "kernels/patterns.h"
 
@@ -32,6 +33,22 @@ void sum_branches(const std::vector<Addend>& addends, float slope, const Tensor&
   for_cells(y.backend(), y.rows(), y.cols(), f);
 }
 
+// The inputs of the op are each branch's values, and then its affine part.
+template <class T, int kBranches>
+void sum_branches_backward(const std::vector<Addend>& addends, float slope, const Tensor& y, Backward& back) {
+  const int channels = y.cols();
+  const Tensor d_affines = y.empty({kBranches, 2, channels});
+  AddUpGrad<T, kBranches> f{{d_affines.data(), channels}, {}, slope, y.data<T>(), back.dy().data<T>(), {}};
+  Tensor dx[kBranches];
+  for (int k = 0; k < kBranches; ++k) {
+    dx[k] = back.wants(2 * k) ? back.dx(2 * k) : y.empty_like();
+    f.branches[k] = branch_of<T>(addends[k], addends[k].backward_weight);
+    f.dx[k] = dx[k].template data<T>();
+    back.pass(2 * k + 1, d_affines.view(int64_t{2} * k * channels, {2, channels}));
+  }
+  sum_columns(y.backend(), y.rows(), channels, f);
+}
+
 Tensor diagonals(const Tensor& x, const Windows& w) {
   const Tensor y = x.empty({x.shape()[0], w.out.height, w.out.width, w.size * x.cols()}, x.type());
   with_real_type(x.type(), [&]<class T>(T) {
@@ -60,37 +77,34 @@ Tensor add_up(const std::vector<Addend>& addends, float slope) {
     (addends.size() == 2 ? sum_branches<T, 2> : sum_branches<T, 3>)(addends, slope, y);
   });
   return record(y, inputs, [=](Backward& back) {
-    for (int x = 0; const Addend& addend : addends) {
-      const Tensor dx = back.wants(x) ? back.dx(x) : y.empty_like();
-      const Tensor d_affine = back.wants(x + 1) ? back.dx(x + 1) : y.empty({2, y.cols()});
-      with_real_type(y.type(), [&]<class T>(T) {
-        sum_columns(y.backend(), y.rows(), y.cols(),
-                    AddUpGrad<T>{{d_affine.data(), y.cols()},
-                                 branch_of<T>(addend, addend.backward_weight),
-                                 slope,
-                                 y.data<T>(),
-                                 back.dy().data<T>(),
-                                 dx.data<T>()});
-      });
-      x += 2;
-    }
+    with_real_type(y.type(), [&]<class T>(T) {
+      const auto run = addends.size() == 2 ? sum_branches_backward<T, 2> : sum_branches_backward<T, 3>;
+      run(addends, slope, y, back);
+    });
   });
 }
 
-Tensor max_pool(const Tensor& x, int window) {
+Tensor max_pool(const Tensor& x, int window) { return max_pool(x, window, {}); }
+
+Tensor max_pool(const Tensor& x, int window, const Prologue& pre) {
   require(window == 2 || window == 3, "max_pool: expected a window of 2 or 3, got ", window);
   const Windows w = windows_on("max_pool", x, window, 2, 2 - window);
+  const Activation activation = activation_of("max_pool", x, pre);
   const Tensor y = x.empty({x.shape()[0], w.out.height, w.out.width, x.cols()}, x.type());
   const Tensor winners = x.empty(y.shape(), DType::kU8);
   with_real_type(x.type(), [&]<class T>(T) {
     for_cells(x.backend(), y.rows(), y.cols(),
-              MaxPool<T>{w, x.data<T>(), y.data<T>(), winners.data<uint8_t>()});
+              MaxPool<T>{w, x.data<T>(), y.data<T>(), winners.data<uint8_t>(), activation});
   });
-  return record(y, {x}, [w, winners](Backward& back) {
-    const Tensor dx = back.dx(0);
+  const Tensor saved_x = pre.affine ? x : Tensor();
+  return record(y, {x, pre.affine}, [w, winners, activation, saved_x, pre](Backward& back) {
+    const Tensor dx = dx_or_scratch(back, 0, saved_x);
+    const Tensor d_affine = dx_or_scratch(back, 1, pre.affine);
     with_real_type(dx.type(), [&]<class T>(T) {
-      for_cells(dx.backend(), dx.rows(), dx.cols(),
-                MaxPoolGrad<T>{w, back.dy().data<T>(), winners.data<uint8_t>(), dx.data<T>()});
+      const MaxPoolGrad<T> pool{w, back.dy().data<T>(), winners.data<uint8_t>(), dx.data<T>()};
+      if (!pre.affine) return for_cells(dx.backend(), dx.rows(), dx.cols(), pool);
+      sum_columns(dx.backend(), dx.rows(), dx.cols(),
+                  ActivateMaxPoolGrad<T>{{d_affine.data(), dx.cols()}, pool, saved_x.data<T>(), activation});
     });
   });
 }

@@ -18,6 +18,8 @@ Tensor add_up(const std::vector<Addend>& addends, float slope);
 
 // At stride 2. A window of 3 is padded by 1; a window of 2 leaves an odd row or column out.
 Tensor max_pool(const Tensor& x, int window);
+// The same as max_pool(activate(x, pre), window), in one pass. The prologue may be empty.
+Tensor max_pool(const Tensor& x, int window, const Prologue& pre);
 // Without a border of one pixel.
 Tensor crop_border(const Tensor& x);
 // The pixels at (even, even), then along the channels those at (odd, odd): [N, H, W, C] -> [N, H/2, W/2, 2C]

@@ -1,22 +1,12 @@
 #include "engine/collectives.h"
 #include "engine/ops.h"
+#include "engine/ops/prologue.h"
 #include "kernels/functors/batch_norm.h"
 #include "kernels/functors/channels.h"
 #include "kernels/patterns.h"
 
 namespace conmatch {
 namespace {
-
-Activation activation_of(const char* op, const Tensor& x, const Prologue& pre) {
-  if (pre.affine) require_shape(op, pre.affine, {2, x.cols()});
-  require(pre.slope >= 0 && pre.slope <= 1, op, ": the slope must lie in 0..1, not at ", pre.slope);
-  return {pre.affine.data(), pre.slope};
-}
-
-// A kernel that writes two gradients together gets scratch memory for one that nobody wants.
-Tensor dx_or_scratch(Backward& back, int input, const Tensor& like) {
-  return back.wants(input) || !like ? back.dx(input) : like.empty_like();
-}
 
 template <class T, class Out>
 Tensor activate_as(const Tensor& x, const Prologue& pre, const Shape& shape) {

@@ -1,5 +1,5 @@
-// The CUDA back end: for each convolution and matrix product, the kernels that could do it and the choice
-// among them. On first use a kernel is checked against the plain one, and then timed.
+// The CUDA backend: for each convolution and GEMM, the kernels that could do it, and autotuning among them.
+// On first use a kernel is verified against the reference kernel, and then timed.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 #include "kernels/cuda/cublas.cuh"
 #include "kernels/cuda/cudnn.cuh"
-#include "kernels/cuda/general/conv.cuh"
+#include "kernels/cuda/implicit_gemm/conv.cuh"
 #include "kernels/cuda/mma/conv.cuh"
 #include "kernels/cuda/verifier.cuh"
 #include "kernels/plain.h"
@@ -18,26 +18,43 @@ namespace conmatch {
 namespace cuda {
 namespace {
 
-// Our kernels differ from the plain one only in the order of their sums. cuDNN rounds to bf16 before our
+// Our kernels differ from the reference only in the order of their sums. cuDNN rounds to bf16 before our
 // epilogue as well as after it, and may take a detour through Winograd or Fourier space.
-constexpr float kFp32Tolerance = 1e-4F, kBf16Tolerance = 0x1p-5F;
+constexpr float kFp32Tolerance = 1e-4F;
+constexpr float kBf16Tolerance = 0x1p-5F;
 // A kernel is timed so many times, or for so long.
-constexpr int kMostTimings = 20;
+constexpr int kMaxTimings = 20;
 constexpr float kEnoughMilliseconds = 2;
+// The name of the reference kernel in a plan.
+constexpr const char* kReference = "plain";
 
-template <class Job>
-struct Kernel {
+template <class Problem>
+struct Candidate {
   std::string name;
   float tolerance;
-  std::function<bool(const Job&)> supports;
-  std::function<void(const Job&)> run;
+  std::function<bool(const Problem&)> supports;
+  std::function<void(const Problem&)> run;
 };
+
+// The reference kernel is meant for small GEMMs, but not for a large convolution.
+void warn_if_slow(const Matmul&) {}
+void warn_if_slow(const auto& conv) {
+  constexpr double kSlowFlops = 1e9;
+  constexpr int64_t kNearlyTooMany = (int64_t{1} << 31) - (1 << 26);  // The kernels need a margin.
+  const ConvShape& s = conv.shape;
+  if (conv.cost().flops < kSlowFlops) return;
+  const int64_t elements = std::max(s.in_pixels() * std::max(s.in, 8), s.out_pixels() * s.out);
+  warn("only the slow reference kernel can do '", conv.name(), "': ",
+       elements >= kNearlyTooMany
+           ? "the others take tensors of under 2^31 elements; use a smaller --batch, --mu or --size"
+           : "without cuDNN, the others need bf16 and channels in multiples of 8; install cuDNN");
+}
 
 class CudaBackend : public Stream {
  public:
   using Stream::Stream;
   ~CudaBackend() override {
-    if (is_real()) cudaStreamSynchronize(handle());  // before the libraries go
+    if (is_real()) cudaStreamSynchronize(handle());  // Queued work may still use the libraries.
   }
 
   std::vector<std::string> kernels() const override {
@@ -45,13 +62,14 @@ class CudaBackend : public Stream {
     names.reserve(forward_.size() + products_.size() + 1);
     for (const auto& kernel : forward_) names.push_back(kernel.name);
     for (const auto& kernel : products_) names.push_back(kernel.name);
-    names.emplace_back("plain");
+    names.emplace_back(kReference);
     return names;
   }
   size_t bytes_free() const override {
-    size_t free = 0, total = 0;
+    size_t free = 0;
+    size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "measure the free memory");
-    return free - std::min(free, size_t{1} << 30);  // libraries and workspaces, which no rehearsal sees
+    return free - std::min(free, size_t{1} << 30);  // A dry run sees neither libraries nor workspaces.
   }
   void conv_forward(const ConvForward& conv) override { run(conv, forward_); }
   void conv_backward(const ConvBackward& conv) override { run(conv, backward_); }
@@ -61,21 +79,22 @@ class CudaBackend : public Stream {
   }
 
  private:
-  // The candidates. The earlier one wins a tie, and the plain kernel runs when no other can.
+  // The earlier candidate wins a tie, and the reference kernel runs when no other can.
   template <class Conv>
-  std::vector<Kernel<Conv>> convolutions() {
+  std::vector<Candidate<Conv>> convolutions() {
     return {
         tiled<Conv>("mma-fused", MmaTile::kFused),
         tiled<Conv>("mma-64", MmaTile::kWide),
         tiled<Conv>("mma-32", MmaTile::kNarrow),
-        {"mma-general", kFp32Tolerance, [](const Conv& c) { return general::supports(c.shape); },
-         [this](const Conv& c) { general::run(*this, c); }},
+        {"mma-general", kFp32Tolerance,
+         [this](const Conv& c) { return has_bf16_mma() && implicit_gemm::supports(c.shape); },
+         [this](const Conv& c) { implicit_gemm::run(*this, c); }},
         {"cudnn", kBf16Tolerance, [this](const Conv& c) { return cudnn() && cudnn()->supports(c); },
          [this](const Conv& c) { cudnn()->run(c); }},
     };
   }
 
-  std::vector<Kernel<Matmul>> products() {
+  std::vector<Candidate<Matmul>> products() {
     const auto is_large = [](const Matmul& p) { return int64_t{p.m} * p.n * p.k >= 1 << 22; };
     return {
         {"cublas", kFp32Tolerance, [=, this](const Matmul& p) { return is_large(p) && cublas(); },
@@ -84,83 +103,114 @@ class CudaBackend : public Stream {
   }
 
   template <class Conv>
-  Kernel<Conv> tiled(const char* name, MmaTile tile) {
-    return {name, kFp32Tolerance, [=](const Conv& c) { return MmaConv::supports(c, tile); },
+  Candidate<Conv> tiled(const char* name, MmaTile tile) {
+    return {name, kFp32Tolerance, [=, this](const Conv& c) { return has_bf16_mma() && mma_.supports(c, tile); },
             [=, this](const Conv& c) { mma_.run(c, tile); }};
   }
 
-  template <class Job>
-  void run(const Job& job, const std::vector<Kernel<Job>>& kernels) {
+  template <class Problem>
+  void run(const Problem& problem, const std::vector<Candidate<Problem>>& candidates) {
     if (rehearsing) return;
-    const std::string name = job.name();
-    if (!plans.chosen.contains(name) || !checked_.contains({name, plans.chosen[name]})) {
-      if (plans.share) plans.settle(), synchronize();  // all is quiet while a rank waits or times a kernel
+    const std::string name = problem.name();
+    if (!plans.chosen.contains(name) || !verified_.contains({name, plans.chosen[name]})) {
+      if (plans.share) {  // All must be quiet while a rank waits or times a kernel.
+        plans.settle();
+        synchronize();
+      }
       if (plans.share && plans.follows) plans.chosen[name] = plans.share("");
-      checked_.emplace(name, plans.chosen[name] = choose(job, name, kernels));
+      plans.chosen[name] = autotune(problem, name, candidates);
+      verified_.emplace(name, plans.chosen[name]);
       if (plans.share && !plans.follows) plans.share(plans.chosen[name]);
     }
-    job_ = name, plan_ = plans.chosen[name];
-    const auto kernel = std::ranges::find(kernels, plan_, &Kernel<Job>::name);
-    kernel != kernels.end() ? kernel->run(job) : run_plain(*this, job);
-    job_.clear(), plan_.clear();
+    job_ = name;
+    plan_ = plans.chosen[name];
+    const auto chosen = std::ranges::find(candidates, plan_, &Candidate<Problem>::name);
+    if (chosen != candidates.end()) {
+      chosen->run(problem);
+    } else {
+      run_plain(*this, problem);
+    }
+    job_.clear();
+    plan_.clear();
   }
 
-  template <class Job>
-  std::string choose(const Job& job, const std::string& name, const std::vector<Kernel<Job>>& kernels) {
-    const bool pinned = plans.chosen.contains(name), races = !pinned && plans.preferred.empty();
-    const std::string wanted = pinned                                  ? plans.chosen[name]
-                               : races && plans.fastest.contains(name) ? plans.fastest[name]
-                                                                       : plans.preferred;
-    if (wanted == "plain") return "plain";
+  template <class Problem>
+  std::string autotune(const Problem& problem, const std::string& name,
+                       const std::vector<Candidate<Problem>>& candidates) {
+    const bool pinned = plans.chosen.contains(name);
+    const bool is_free = !pinned && plans.preferred.empty();
+    const std::string wanted = pinned                                    ? plans.chosen[name]
+                               : is_free && plans.fastest.contains(name) ? plans.fastest[name]
+                                                                         : plans.preferred;
+    if (wanted == kReference) return kReference;
 
-    // The wanted kernel goes first, and needs no race if it passes.
-    std::vector<const Kernel<Job>*> order;
-    const auto is_wanted = [&](const Kernel<Job>* kernel) { return kernel->name == wanted; };
-    for (const Kernel<Job>& kernel : kernels)
-      order.insert(is_wanted(&kernel) ? order.begin() : order.end(), &kernel);
-
-    KernelVerifier trial(*this);
-    std::optional<Job> staged;
-    std::string winner = "plain";
-    float best = INFINITY;
     const size_t dropped = plans.dropped.size();
-    for (const Kernel<Job>* kernel : order) {
-      if (!kernel->supports(job)) continue;
-      if (!is_real()) return kernel->name;
-      if (!staged) run_plain(*this, *(staged = trial.with_test_inputs(job))), trial.keep_outputs();
-      const auto replay = checked(*kernel, *staged, trial);
+    std::vector<const Candidate<Problem>*> order;
+    order.reserve(candidates.size());
+    for (const Candidate<Problem>& candidate : candidates) order.push_back(&candidate);
+    std::ranges::stable_partition(order, [&](const auto* candidate) { return candidate->name == wanted; });
+
+    KernelVerifier verifier(*this);
+    std::optional<Problem> test;
+    std::string winner = kReference;
+    float best = INFINITY;
+    for (const Candidate<Problem>* candidate : order) {
+      bool supports = false;
+      or_drop(candidate->name, name, [&] { supports = candidate->supports(problem); });
+      if (!supports) continue;
+      if (!is_real()) return candidate->name;
+      if (!test) {
+        test = verifier.with_test_inputs(problem);
+        run_plain(*this, *test);
+        verifier.save_expected();
+      }
+      std::function<void()> replay;
+      or_drop(candidate->name, name, [&] { replay = verified(*candidate, *test, verifier); });
       if (!replay) continue;
-      if (is_wanted(kernel)) return kernel->name;
-      if (const float taken = least_time(replay); taken < best) best = taken, winner = kernel->name;
+      if (candidate->name == wanted) return wanted;  // It came first, and needs no timing.
+      const float taken = least_time(replay);
+      if (taken >= best) continue;
+      best = taken;
+      winner = candidate->name;
     }
     if (pinned) warn(wanted, " cannot do '", name, "' here; with ", winner, ", results may differ");
-    // A rival may have dropped out for want of memory, so such a race is not remembered.
-    if (races && winner != "plain" && plans.dropped.size() == dropped) plans.fastest[name] = winner;
+    // A candidate may have been dropped for want of memory, so such a choice is not remembered.
+    if (plans.dropped.size() > dropped) return winner;
+    if (winner == kReference) warn_if_slow(problem);
+    if (is_free && winner != kReference) plans.fastest[name] = winner;
     return winner;
   }
 
-  // The kernel as a graph, which is how training will run it; or null if it is dropped.
-  template <class Job>
-  std::function<void()> checked(const Kernel<Job>& kernel, const Job& job, KernelVerifier& trial) {
+  // Returns the kernel as a graph, which is how training will run it. Throws if a result is wrong.
+  template <class Problem>
+  std::function<void()> verified(const Candidate<Problem>& candidate, const Problem& test,
+                                 KernelVerifier& verifier) {
+    verifier.poison_outputs();
+    candidate.run(test);
+    const int64_t wrong = verifier.count_wrong(candidate.tolerance);
+    require(wrong == 0, wrong, " values are wrong");
+    return capture([&] { candidate.run(test); });
+  }
+
+  // If `attempt` fails, the candidate is dropped for this problem, with a warning.
+  void or_drop(const std::string& candidate, const std::string& problem, const std::function<void()>& attempt) {
     try {
-      trial.poison_outputs();
-      kernel.run(job);
-      const int64_t wrong = trial.count_wrong(kernel.tolerance);
-      require(wrong == 0, wrong, " values are wrong");
-      return capture([&] { kernel.run(job); });
+      attempt();
     } catch (const Error& error) {
-      synchronize();  // throws again if the card itself is lost
-      warn("DROPPED the plan ",
-           plans.dropped.emplace_back(text(kernel.name, " for '", job.name(), "': ", error.what())));
-      return nullptr;
+      synchronize();  // This throws again if the GPU itself is lost.
+      plans.dropped.push_back(text(candidate, " for '", problem, "': ", error.what()));
+      warn("DROPPED the plan ", plans.dropped.back());
     }
   }
 
-  float least_time(const std::function<void()>& work) {
-    float least = INFINITY, spent = 0;
-    for (int i = 0; i < kMostTimings && spent < kEnoughMilliseconds; ++i) {
-      const float taken = time(work);
-      least = std::min(least, taken), spent += taken;
+  float least_time(const std::function<void()>& replay) {
+    replay();  // A graph's first launch also uploads it, and finds the caches cold.
+    float least = INFINITY;
+    float spent = 0;
+    for (int i = 0; i < kMaxTimings && spent < kEnoughMilliseconds; ++i) {
+      const float taken = time(replay);
+      least = std::min(least, taken);
+      spent += taken;
     }
     return least;
   }
@@ -183,16 +233,16 @@ class CudaBackend : public Stream {
   MmaConv mma_{*this};
   std::optional<std::unique_ptr<Cudnn>> cudnn_;
   std::optional<std::unique_ptr<Cublas>> cublas_;
-  std::vector<Kernel<ConvForward>> forward_ = convolutions<ConvForward>();
-  std::vector<Kernel<ConvBackward>> backward_ = convolutions<ConvBackward>();
-  std::vector<Kernel<Matmul>> products_ = products();
-  std::set<std::pair<std::string, std::string>> checked_;  // (job, kernel), in this process
+  std::vector<Candidate<ConvForward>> forward_ = convolutions<ConvForward>();
+  std::vector<Candidate<ConvBackward>> backward_ = convolutions<ConvBackward>();
+  std::vector<Candidate<Matmul>> products_ = products();
+  std::set<std::pair<std::string, std::string>> verified_;  // (problem, kernel), in this process
 };
 
-// Addresses without memory behind them, and launches that only a watcher sees.
+// A dry run has addresses without memory behind them, and launches that only a profiler sees.
 class DryRunBackend final : public CudaBackend {
  public:
-  explicit DryRunBackend(const cudaDeviceProp& card) : CudaBackend(card) {
+  explicit DryRunBackend(const cudaDeviceProp& properties) : CudaBackend(properties) {
     watch = [](const Launch&, const std::function<void()>&) {};
   }
 
@@ -205,9 +255,9 @@ class DryRunBackend final : public CudaBackend {
   size_t bytes_free() const override { return SIZE_MAX; }
   void stage(void*, size_t, const std::function<void(void*)>&) override {}
   std::function<void(void*)> download(const void*, size_t) override {
-    fail("a card on paper has no results");
+    fail("a dry run has no results");
   }
-  void synchronize() override { fail("a card on paper cannot be waited for"); }
+  void synchronize() override { fail("a dry run cannot be waited for"); }
   std::function<void()> capture(const std::function<void()>& step) override { return step; }
 };
 
@@ -215,10 +265,10 @@ class DryRunBackend final : public CudaBackend {
 }  // namespace cuda
 
 std::unique_ptr<Backend> open_paper_card(int processors) {
-  cudaDeviceProp card{};
-  text("a card of ", processors, " multiprocessors").copy(card.name, sizeof card.name - 1);
-  card.multiProcessorCount = processors;
-  return std::make_unique<cuda::DryRunBackend>(card);
+  cudaDeviceProp properties{};
+  text("a card of ", processors, " multiprocessors").copy(properties.name, sizeof properties.name - 1);
+  properties.multiProcessorCount = processors;
+  return std::make_unique<cuda::DryRunBackend>(properties);
 }
 
 std::unique_ptr<Backend> open_cuda(int index) { return std::make_unique<cuda::CudaBackend>(index); }

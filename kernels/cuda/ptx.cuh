@@ -5,6 +5,14 @@
 
 #include <cstdint>
 
+// cp.async and bf16 came with compute capability 8.0. Kernels that use them are never launched on an older
+// GPU, so there they compile to a trap.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#define CONMATCH_ASM_SM80(...) __trap()
+#else
+#define CONMATCH_ASM_SM80(...) asm volatile(__VA_ARGS__)
+#endif
+
 namespace conmatch::cuda {
 
 // The handle by which the runtime knows a kernel. Every kernel takes one struct, by value.
@@ -34,6 +42,14 @@ __device__ __forceinline__ void named_barrier() {
 __device__ __forceinline__ uint4 load_global(const void* from) {
   return __ldg(static_cast<const uint4*>(from));
 }
+// The same under a predicate, which never becomes a branch. If `valid` is false it reads nothing.
+__device__ __forceinline__ uint4 load_global_or_zeros(const void* from, bool valid) {
+  uint4 value{};
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+               : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
+               : "l"(__cvta_generic_to_global(from)), "r"(static_cast<int>(valid)));
+  return value;
+}
 __device__ __forceinline__ void store_global(void* to, const uint4& value) {
   *static_cast<uint4*>(to) = value;
 }
@@ -45,13 +61,13 @@ __device__ __forceinline__ void prefetch(const void* global) {
 
 // Starts a 16-byte copy from global to shared memory. If `valid` is false it reads nothing and writes zeros.
 __device__ __forceinline__ void cp_async(uint4* shared, const void* global, bool valid = true) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+  CONMATCH_ASM_SM80("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
                "l"(__cvta_generic_to_global(global)), "r"(valid ? 16 : 0)
                : "memory");
 }
 
 // Waits for all of this thread's copies. Other threads see them after a barrier.
-__device__ __forceinline__ void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+__device__ __forceinline__ void cp_async_wait_all() { CONMATCH_ASM_SM80("cp.async.wait_all;" ::: "memory"); }
 
 // Loads four 8x8 bf16 matrices into x, y, z, w. Lane 8m + r gives the address of row r of matrix m.
 // Lane 4r + t receives elements 2t and 2t + 1 of row r.
@@ -78,7 +94,7 @@ __device__ __forceinline__ uint4 ldmatrix_trans(const uint4* row) {
 //   a.x = A[g][2t, 2t+1]    a.y = A[g+8][2t, 2t+1]    a.z = A[g][2t+8, 2t+9]    a.w = A[g+8][2t+8, 2t+9]
 //   b0 = B[2t, 2t+1][g]     b1 = B[2t+8, 2t+9][g]     d[0, 1] = D[g][2t, 2t+1]  d[2, 3] = D[g+8][2t, 2t+1]
 __device__ __forceinline__ void mma(float (&d)[4], const uint4& a, uint32_t b0, uint32_t b1) {
-  asm volatile(
+  CONMATCH_ASM_SM80(
       "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
@@ -87,8 +103,8 @@ __device__ __forceinline__ void mma(float (&d)[4], const uint4& a, uint32_t b0, 
 
 // Rounds two floats to nearest even, into the low and the high half of a word.
 __device__ __forceinline__ uint32_t pack_bf16(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  uint32_t pair = 0;
+  CONMATCH_ASM_SM80("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 }
 

@@ -115,7 +115,7 @@ Matmul KernelVerifier::with_test_inputs(Matmul product) {
   return product;
 }
 
-void KernelVerifier::keep_outputs() {
+void KernelVerifier::save_expected() {
   for (const Output& out : outputs_) stream_.copy(out.right.get(), out.values, out.count * size_of(out.type));
 }
 

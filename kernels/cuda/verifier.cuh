@@ -20,7 +20,7 @@ class KernelVerifier {
   Matmul with_test_inputs(Matmul product);
 
   // Takes the present outputs as the right ones.
-  void keep_outputs();
+  void save_expected();
   // Fills the outputs with NaN, so that an element left unwritten is a wrong one.
   void poison_outputs();
   // How many elements are off by more than `tolerance` of their own size plus a typical one. NaN is.

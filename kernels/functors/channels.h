@@ -1,13 +1,49 @@
 // Passes over NHWC activations, seen as [pixels, channels]: the parts of batch norm, and what the fused
-// convolution does on its way in and out.
+// convolution does on its way in and out. Each call takes N channels from `c` on (vec.h).
 #pragma once
 
 #include <cmath>
 
 #include "kernels/conv.h"
 #include "kernels/teams.h"
+#include "kernels/vec.h"
 
 namespace conmatch {
+
+// The terms of N columns, one Vec after another, as sum_columns expects them.
+template <int N, class... More>
+HOST_DEVICE auto terms_of(const Vec<N>& first, const More&... more) {
+  const Vec<N> vecs[] = {first, more...};
+  Terms<(1 + sizeof...(More)) * N> terms;
+  for (size_t i = 0; i < terms.size(); ++i) terms[i] = vecs[i / N][static_cast<int>(i % N)];
+  return terms;
+}
+
+template <int N>
+HOST_DEVICE Vec<N> leaky_relu(const Vec<N>& v, float slope) {
+  return Vec<N>::map([&](int i) { return leaky_relu(v[i], slope); });
+}
+
+template <int N>
+HOST_DEVICE Vec<N> leaky_relu_grad(const Vec<N>& v, float slope, const Vec<N>& dy) {
+  return Vec<N>::map([&](int i) { return leaky_relu_grad(v[i], slope, dy[i]); });
+}
+
+// Batch norm's scale and shift for N channels, from an array [2, channels].
+template <int N>
+struct Affine {
+  Vec<N> scale;
+  Vec<N> shift;
+
+  HOST_DEVICE static Affine load(const float* affine, int channels, int c) {
+    return {Vec<N>::load(affine + c), Vec<N>::load(affine + channels + c)};
+  }
+  // A null array leaves values as they are.
+  HOST_DEVICE static Affine load_or_identity(const float* affine, int channels, int c) {
+    return affine != nullptr ? load(affine, channels, c) : Affine{Vec<N>::full(1), Vec<N>::full(0)};
+  }
+  HOST_DEVICE Vec<N> operator()(const Vec<N>& x) const { return x * scale + shift; }
+};
 
 // The end of a sum_columns functor whose N totals make a plain [N, cols] array.
 struct StoreTotals {
@@ -22,59 +58,100 @@ struct StoreTotals {
 
 template <class T>
 struct ColumnSum : StoreTotals {
+  static constexpr int kWidth = kVecWidth<T>;
   const T* x;
+
+  bool can_vectorize() const { return all_aligned(x); }
   Cost cost() const { return {sizeof(T)}; }
-  HOST_DEVICE Terms<1> operator()(int64_t row, int c) const { return {float{x[row * cols + c]}}; }
+  template <int N = 1>
+  HOST_DEVICE Terms<N> operator()(int64_t row, int c, Width<N> = {}) const {
+    return terms_of(Vec<N>::load(x + row * cols + c));
+  }
 };
 
 template <class T>
 struct ChannelSums : StoreTotals {
+  static constexpr int kWidth = kVecWidth<T>;
   const T* x;
+
+  bool can_vectorize() const { return all_aligned(x); }
   Cost cost() const { return {sizeof(T)}; }
-  HOST_DEVICE Terms<2> operator()(int64_t pixel, int c) const {
-    const float v = x[pixel * cols + c];
-    return {v, v * v};
+  template <int N = 1>
+  HOST_DEVICE Terms<2 * N> operator()(int64_t pixel, int c, Width<N> = {}) const {
+    const auto v = Vec<N>::load(x + pixel * cols + c);
+    return terms_of(v, v * v);
   }
 };
 
 template <class T>
 struct WholeGradient {
+  static constexpr int kWidth = kVecWidth<T>;
   const T* dy;  // or null
   const T* y;
   const float* d_sums;
   T* whole;
   int channels;
 
+  bool can_vectorize() const { return all_aligned(dy, y, d_sums, whole); }
   Cost cost() const { return {3 * sizeof(T)}; }
-  HOST_DEVICE void operator()(int64_t pixel, int c) const {
+  template <int N = 1>
+  HOST_DEVICE void operator()(int64_t pixel, int c, Width<N> = {}) const {
     const int64_t at = pixel * channels + c;
-    const float direct = dy != nullptr ? float{dy[at]} : 0.0F;
-    whole[at] = T(whole_gradient(direct, y[at], d_sums[c], d_sums[channels + c]));
+    const auto direct = Vec<N>::load_or(dy, at, 0);
+    const auto value = Vec<N>::load(y + at);
+    const auto d_sum = Vec<N>::load(d_sums + c);
+    const auto d_squares = Vec<N>::load(d_sums + channels + c);
+    const auto total = [&](int i) { return whole_gradient(direct[i], value[i], d_sum[i], d_squares[i]); };
+    Vec<N>::map(total).store(whole + at);
   }
 };
 
 // BN and leaky ReLU, then the mean over each run of `pool` pixels.
 template <class T, class Out>
 struct Activate {
+  static constexpr int kWidth = kVecWidth<T>;
   const T* x;
   Activation pre;
   Out* y;
   int channels, pool;
 
+  bool can_vectorize() const { return all_aligned(x, pre.affine, y); }
   Cost cost() const { return {1.0 * pool * sizeof(T) + sizeof(Out)}; }
-  HOST_DEVICE void operator()(int64_t row, int c) const {
-    const float scale = pre.affine[c], shift = pre.affine[channels + c];
-    float sum = 0;
-    for (int64_t pixel = row * pool; pixel < (row + 1) * pool; ++pixel) {
-      sum += leaky_relu(x[pixel * channels + c] * scale + shift, pre.slope);
-    }
-    y[row * channels + c] = Out(sum / static_cast<float>(pool));
+  template <int N = 1>
+  HOST_DEVICE void operator()(int64_t row, int c, Width<N> = {}) const {
+    const auto affine = Affine<N>::load(pre.affine, channels, c);
+    const auto activated = [&](int64_t pixel) {
+      return leaky_relu(affine(Vec<N>::load(x + pixel * channels + c)), pre.slope);
+    };
+    Vec<N> sum{};
+    if (pool == 1) return (sum + activated(row)).store(y + row * channels + c);
+    CONMATCH_UNROLL_8
+    for (int i = 0; i < pool; ++i) sum = sum + activated(row * pool + i);
+    (sum / static_cast<float>(pool)).store(y + row * channels + c);
+  }
+};
+
+// The backward pass of BN and leaky ReLU for N channels, with the gradients of scale and shift so far.
+template <int N>
+struct ActivationBackward {
+  Affine<N> affine;
+  float slope;
+  Vec<N> d_scale{};
+  Vec<N> d_shift{};
+
+  // Takes the gradient of one activated pixel, and returns that of x.
+  HOST_DEVICE Vec<N> operator()(const Vec<N>& x, const Vec<N>& dy) {
+    const Vec<N> d = leaky_relu_grad(affine(x), slope, dy);
+    d_scale = d_scale + d * x;
+    d_shift = d_shift + d;
+    return d * affine.scale;
   }
 };
 
 // Writes dx, and sums the gradients of scale and shift.
 template <class T, class Out>
 struct ActivateGrad : StoreTotals {
+  static constexpr int kWidth = kVecWidth<T>;
   const T* x;
   Activation pre;
   const Out* dy;
@@ -82,34 +159,46 @@ struct ActivateGrad : StoreTotals {
   T* dx;
   int pool;
 
+  bool can_vectorize() const { return all_aligned(x, pre.affine, dy, dx_so_far, dx); }
   Cost cost() const { return {(dx_so_far ? 3.0 : 2.0) * pool * sizeof(T) + sizeof(Out)}; }
-  HOST_DEVICE Terms<2> operator()(int64_t row, int c) const {
-    const float scale = pre.affine[c], shift = pre.affine[cols + c];
-    const float share = dy[row * cols + c] / static_cast<float>(pool);
-    Terms<2> terms{};
-    for (int64_t pixel = row * pool; pixel < (row + 1) * pool; ++pixel) {
+  template <int N = 1>
+  HOST_DEVICE Terms<2 * N> operator()(int64_t row, int c, Width<N> = {}) const {
+    ActivationBackward<N> backward{Affine<N>::load(pre.affine, cols, c), pre.slope};
+    const auto write_dx = [&](int64_t pixel, const Vec<N>& share) {
       const int64_t at = pixel * cols + c;
-      const float v = x[at], d = leaky_relu_grad(v * scale + shift, pre.slope, share);
-      dx[at] = T(d * scale + (dx_so_far != nullptr ? float{dx_so_far[at]} : 0.0F));
-      terms[0] += d * v, terms[1] += d;
+      (backward(Vec<N>::load(x + at), share) + Vec<N>::load_or(dx_so_far, at, 0)).store(dx + at);
+    };
+    const auto whole = Vec<N>::load(dy + row * cols + c);
+    if (pool == 1) {
+      write_dx(row, whole);
+    } else {
+      const Vec<N> share = whole / static_cast<float>(pool);
+      CONMATCH_UNROLL_8
+      for (int i = 0; i < pool; ++i) write_dx(row * pool + i, share);
     }
-    return terms;
+    return terms_of(backward.d_scale, backward.d_shift);
   }
 };
 
-// y = raw + bias + addend, the last two being optional.
+// y = raw + bias + addend, the last two being optional. With N > 1, y must not be one of the inputs.
 template <class T, class Raw>
 struct AddOn {
+  static constexpr int kWidth = kVecWidth<T>;
   const Raw* raw;
   const float* bias;
   const T* addend;
   T* y;
   int channels;
 
+  bool can_vectorize() const {
+    const bool in_place = static_cast<const void*>(raw) == y || addend == y;
+    return !in_place && all_aligned(raw, bias, addend, y);
+  }
   Cost cost() const { return {sizeof(Raw) + (addend ? 2.0 : 1.0) * sizeof(T)}; }
-  HOST_DEVICE void operator()(int64_t pixel, int c) const {
+  template <int N = 1>
+  HOST_DEVICE void operator()(int64_t pixel, int c, Width<N> = {}) const {
     const int64_t at = pixel * channels + c;
-    y[at] = T(raw[at] + (bias != nullptr ? bias[c] : 0.0F) + (addend != nullptr ? float{addend[at]} : 0.0F));
+    (Vec<N>::load(raw + at) + Vec<N>::load_or(bias, c, 0) + Vec<N>::load_or(addend, at, 0)).store(y + at);
   }
 };
 

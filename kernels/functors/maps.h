@@ -1,6 +1,8 @@
 // Passes over NHWC maps that networks other than the Wide ResNet need: joins, pooling, picking pixels.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/functors/channels.h"
 
 namespace conmatch {
@@ -12,42 +14,69 @@ struct Branch {
   const float *affine, *weight;
   int channels, pixels;  // of one image
 
+  bool can_vectorize() const { return all_aligned(x, affine); }
   HOST_DEVICE float scale(int c) const { return affine != nullptr ? affine[c] : 1.0F; }
   HOST_DEVICE float share(int64_t pixel) const { return weight != nullptr ? weight[pixel / pixels] : 1.0F; }
-  HOST_DEVICE float operator()(int64_t pixel, int c) const {
-    const float shift = affine != nullptr ? affine[channels + c] : 0.0F;
-    return (x[pixel * channels + c] * scale(c) + shift) * share(pixel);
+  HOST_DEVICE float operator()(int64_t pixel, int c) const { return (*this)(pixel, c, Width<1>())[0]; }
+  template <int N>
+  HOST_DEVICE Vec<N> operator()(int64_t pixel, int c, Width<N>) const {
+    const auto value = Vec<N>::load(x + pixel * channels + c);
+    return Affine<N>::load_or_identity(affine, channels, c)(value) * share(pixel);
   }
 };
 
 template <class T, int kBranches>
 struct AddUp {
+  static constexpr int kWidth = kVecWidth<T>;
   Branch<T> branches[kBranches];
   float slope;
   T* y;
 
+  bool can_vectorize() const {
+    return all_aligned(y) && std::ranges::all_of(branches, &Branch<T>::can_vectorize);
+  }
   Cost cost() const { return {(kBranches + 1) * sizeof(T)}; }
-  HOST_DEVICE void operator()(int64_t pixel, int c) const {
-    float sum = 0;
-    for (const Branch<T>& branch : branches) sum += branch(pixel, c);
-    y[pixel * branches[0].channels + c] = T(leaky_relu(sum, slope));
+  template <int N = 1>
+  HOST_DEVICE void operator()(int64_t pixel, int c, Width<N> width = {}) const {
+    Vec<N> sum{};
+    for (const Branch<T>& branch : branches) sum = sum + branch(pixel, c, width);
+    leaky_relu(sum, slope).store(y + pixel * branches[0].channels + c);
   }
 };
 
-// For one branch: writes dx, and sums the gradients of scale and shift.
-template <class T>
+// Writes each branch's dx, and sums the gradients of its scale and shift into totals [kBranches, 2, cols].
+// A branch without an affine part is not read, and the gradient of its scale is given as 0.
+template <class T, int kBranches = 1>
 struct AddUpGrad : StoreTotals {
-  Branch<T> branch;
+  static constexpr int kWidth = kVecWidth<T>;
+  Branch<T> branches[kBranches];
   float slope;
   const T *y, *dy;
-  T* dx;
+  T* dx[kBranches];
 
-  Cost cost() const { return {4 * sizeof(T)}; }
-  HOST_DEVICE Terms<2> operator()(int64_t pixel, int c) const {
+  bool can_vectorize() const {
+    return all_aligned(y, dy) && std::ranges::all_of(branches, &Branch<T>::can_vectorize) &&
+           std::ranges::all_of(dx, [](const T* each) { return all_aligned(each); });
+  }
+  Cost cost() const {
+    double arrays = 2;
+    for (const Branch<T>& branch : branches) arrays += branch.affine != nullptr ? 2 : 1;
+    return {arrays * sizeof(T)};
+  }
+  template <int N = 1>
+  HOST_DEVICE Terms<2 * kBranches * N> operator()(int64_t pixel, int c, Width<N> = {}) const {
     const int64_t at = pixel * cols + c;
-    const float d = leaky_relu_grad(y[at], slope, dy[at]) * branch.share(pixel);
-    dx[at] = T(d * branch.scale(c));
-    return {d * branch.x[at], d};
+    const Vec<N> d_sum = leaky_relu_grad(Vec<N>::load(y + at), slope, Vec<N>::load(dy + at));
+    Terms<2 * kBranches * N> terms;
+    for (int k = 0; k < kBranches; ++k) {
+      const Branch<T>& branch = branches[k];
+      const auto x = Vec<N>::load_or(branch.affine != nullptr ? branch.x : nullptr, at, 0);
+      const Vec<N> d = d_sum * branch.share(pixel);
+      (d * Vec<N>::load_or(branch.affine, c, 1)).store(dx[k] + at);
+      const Terms<2 * N> own = terms_of(d * x, d);
+      for (int i = 0; i < 2 * N; ++i) terms[2 * N * k + i] = own[i];
+    }
+    return terms;
   }
 };
 
@@ -84,47 +113,102 @@ struct Windows {
   }
 };
 
-// The first of equal values wins, as in PyTorch.
+// For each of N channels, the place in its window of the greatest value.
+template <int N>
+struct alignas(N) Winners {
+  uint8_t place[N];
+};
+
+// With `pre.affine`, BN and leaky ReLU come first. The first of equal values wins, as in PyTorch.
 template <class T>
 struct MaxPool : Windows {
+  static constexpr int kWidth = kVecWidth<T>;
   const T* x;
   T* y;
   uint8_t* winners;
+  Activation pre{};
 
+  bool can_vectorize() const { return all_aligned(x, y, winners, pre.affine); }
   Cost cost() const { return {1.0 * (stride * stride + 1) * sizeof(T) + 1}; }
-  HOST_DEVICE void operator()(int64_t pixel, int c) const {
+  template <int N = 1>
+  HOST_DEVICE void operator()(int64_t pixel, int c, Width<N> = {}) const {
     const auto p = out[pixel];
-    Best best{0, -1};
+    const auto affine = Affine<N>::load_or_identity(pre.affine, channels, c);
+    Vec<N> best{};
+    int places[N] = {};
+    bool is_first = true;
     for (int down = 0; down < size; ++down) {
       for (int across = 0; across < size; ++across) {
         const int64_t from = source(p, down, across);
         if (from < 0) continue;
-        const float v = x[from * channels + c];
-        if (best.col < 0 || v > best.value) best = {v, down * size + across};
+        auto v = Vec<N>::load(x + from * channels + c);
+        if (pre.affine != nullptr) v = leaky_relu(affine(v), pre.slope).template rounded_to<T>();
+        for (int i = 0; i < N; ++i) {
+          const bool wins = is_first || v[i] > best[i];
+          best.v[i] = wins ? v[i] : best[i];
+          places[i] = wins ? down * size + across : places[i];
+        }
+        is_first = false;
       }
     }
-    y[pixel * channels + c] = T(best.value), winners[pixel * channels + c] = static_cast<uint8_t>(best.col);
+    Winners<N> packed;
+    for (int i = 0; i < N; ++i) packed.place[i] = static_cast<uint8_t>(places[i]);
+    best.store(y + pixel * channels + c);
+    *reinterpret_cast<Winners<N>*>(winners + pixel * channels + c) = packed;
   }
 };
 
 // Each input pixel asks the windows that hold it, so that no two threads write to one place.
 template <class T>
 struct MaxPoolGrad : Windows {
+  static constexpr int kWidth = kVecWidth<T>;
   const T* dy;
   const uint8_t* winners;
   T* dx;
 
+  bool can_vectorize() const { return all_aligned(dy, winners, dx); }
   Cost cost() const { return {sizeof(T) + (sizeof(T) + 1.0) / (stride * stride)}; }
-  HOST_DEVICE void operator()(int64_t pixel, int c) const {
+  template <int N = 1>
+  HOST_DEVICE void operator()(int64_t pixel, int c, Width<N> = {}) const {
+    gradient_at<N>(pixel, c).store(dx + pixel * channels + c);
+  }
+
+  template <int N>
+  HOST_DEVICE Vec<N> gradient_at(int64_t pixel, int c) const {
     const auto p = in[pixel];
-    float sum = 0;
-    for (int down = (p.y - offset) % stride; down < size; down += stride) {
-      for (int across = (p.x - offset) % stride; across < size; across += stride) {
-        const int64_t to = target(p, down, across);
-        if (to >= 0 && winners[to * channels + c] == down * size + across) sum += dy[to * channels + c];
+    const int last_y = (p.y - offset) / stride;
+    const int last_x = (p.x - offset) / stride;
+    Vec<N> sum{};
+    for (int y = last_y, down = p.y - offset - y * stride; down < size; --y, down += stride) {
+      for (int x = last_x, across = p.x - offset - x * stride; across < size; --x, across += stride) {
+        const int64_t to = out.index_of(p.image, y, x);
+        if (to < 0) continue;
+        const auto won = *reinterpret_cast<const Winners<N>*>(winners + to * channels + c);
+        const auto d = Vec<N>::load(dy + to * channels + c);
+        sum = sum + Vec<N>::map([&](int i) { return won.place[i] == down * size + across ? d[i] : 0.0F; });
       }
     }
-    dx[pixel * channels + c] = T(sum);
+    return sum;
+  }
+};
+
+// The backward pass of MaxPool with a prologue: it writes dx, and sums the gradients of scale and shift.
+template <class T>
+struct ActivateMaxPoolGrad : StoreTotals {
+  static constexpr int kWidth = kVecWidth<T>;
+  MaxPoolGrad<T> pool;
+  const T* x;
+  Activation pre;
+
+  bool can_vectorize() const { return pool.can_vectorize() && all_aligned(x, pre.affine); }
+  Cost cost() const { return {pool.cost().bytes + sizeof(T)}; }
+  template <int N = 1>
+  HOST_DEVICE Terms<2 * N> operator()(int64_t pixel, int c, Width<N> = {}) const {
+    const auto value = Vec<N>::load(x + pixel * cols + c);
+    const Vec<N> dy = pool.template gradient_at<N>(pixel, c).template rounded_to<T>();
+    ActivationBackward<N> backward{Affine<N>::load(pre.affine, cols, c), pre.slope};
+    backward(value, dy).store(pool.dx + pixel * cols + c);
+    return terms_of(backward.d_scale, backward.d_shift);
   }
 };
 

@@ -1,7 +1,8 @@
 #include "kernels/cuda/mma/conv.cuh"
 
 #include "kernels/cuda/mma/kernel.cuh"
-#include "kernels/cuda/patterns.cuh"
+#include "kernels/cuda/padded_image.cuh"
+#include "kernels/cuda/split_k.cuh"
 
 namespace conmatch::cuda {
 
@@ -9,173 +10,168 @@ using namespace mma_conv;
 
 namespace {
 
-constexpr int kMostChannels = 8192;
-
-// An image's three channels do not make an octet, so the first layer reads a widened copy.
-struct Widen {
-  const Bf16* x;
-  int channels;
-  uint4* wide;
-
-  Cost cost() const { return {1.0 * channels * sizeof(Bf16) + sizeof(uint4)}; }
-  __device__ void operator()(int64_t pixel) const {
-    store_global(wide + pixel, Octet::map([&](int c) {
-                                 return c < channels ? float{x[pixel * channels + c]} : 0.0F;
-                               }).packed());
-  }
-};
-
-struct Input {
-  Extent extent;
-  const Bf16* x;
-  std::shared_ptr<uint4[]> widened;
-
-  Input(Stream& stream, const ConvShape& s, const void* values)
-      : extent{s.batch, s.height, s.width, std::max(s.in, kOctet)}, x(static_cast<const Bf16*>(values)) {
-    if (s.in >= kOctet) return;
-    widened = stream.scratch<uint4>(s.in_pixels());
-    for_each(stream, s.in_pixels(), Widen{x, s.in, widened.get()});
-    x = reinterpret_cast<const Bf16*>(widened.get());
-  }
-};
-
-// Adds up the blocks' weight gradients, into PyTorch's layout.
-struct FinishWeights {
-  const float* partial;
-  int taps, padded_in, in, out;
-  float *d_weight, *d_bias;
-
-  Cost cost() const { return {sizeof(float)}; }
-  HOST_DEVICE int cols() const { return (taps * padded_in + 1) * out; }
-  __device__ Terms<1> operator()(int64_t block, int col) const { return {partial[block * cols() + col]}; }
-  __device__ void store(int col, const Terms<1>& total) const {
-    const int o = col % out, i = col / out % padded_in, tap = col / out / padded_in;
-    if (tap == taps) d_bias[o] = total[0];
-    if (tap < taps && i < in) d_weight[(o * in + i) * taps + tap] = total[0];
-  }
-};
-
-bool fits_shape(const ConvShape& s, bool may_widen) {
-  const int64_t elements = std::max(s.in_pixels() * std::max(s.in, kOctet), s.out_pixels() * s.out);
-  return s.type == DType::kBf16 && s.groups == 1 && s.kernel <= 3 && s.stride <= 2 && s.out % kOctet == 0 &&
-         (s.in % kOctet == 0 || (s.in < kOctet && may_widen)) && std::max(s.in, s.out) <= kMostChannels &&
-         elements <= INT32_MAX - kMostChannels;
+bool supports_shape(const ConvShape& s) {
+  constexpr int kMaxChannels = 8192;
+  const int64_t channels = std::max({s.in, s.out, kVec});
+  // Offsets are ints, with room for the rows of a tile that hang over the image.
+  const int64_t pixels = s.in_pixels() + (kTile + 1) * (s.width + int64_t{1});
+  return s.type == DType::kBf16 && s.groups == 1 && s.kernel <= 3 && s.stride == 1 && s.out % kVec == 0 &&
+         (s.in % kVec == 0 || s.in < kVec) && channels <= kMaxChannels && pixels * channels <= INT32_MAX;
 }
 
-Extent output_of(const ConvShape& s) { return {s.batch, s.out_height(), s.out_width(), s.out}; }
+// Each of the selections below calls use(Config()) with the instance for a layer, and returns false if there is
+// none. The first that fits into the GPU's shared memory is taken.
+template <class... Configs>
+bool first_that_fits(const Stream& stream, const auto& use) {
+  const auto try_one = [&]<class C>(C config) {
+    if (sizeof(typename C::Shared) > stream.max_shared_bytes()) return false;
+    use(config);
+    return true;
+  };
+  return (try_one(Configs()) || ...);
+}
+
+bool select_fprop(const Stream& stream, const ConvShape& s, MmaTile tile, const auto& use) {
+  if (tile == MmaTile::kWide) {
+    return s.kernel == 3 && s.out > kNSlice && first_that_fits<Config<Fprop, 3, 32, 2>>(stream, use);
+  }
+  if (tile == MmaTile::kFused) return false;
+  if (s.kernel == 1) return first_that_fits<Config<Fprop, 1, 16, 1>>(stream, use);
+  if (s.in <= 16) return first_that_fits<Config<Fprop, 3, 16, 1>>(stream, use);
+  return first_that_fits<Config<Fprop, 3, 32, 1>>(stream, use);
+}
+
+bool select_fused(const Stream& stream, const ConvShape& s, const auto& use) {
+  if (s.kernel == 1) return s.out <= 32 && first_that_fits<Config<Dgrad, 1, 32, 1, 4, 2>>(stream, use);
+  if (s.out <= 32) {
+    return first_that_fits<Config<Dgrad, 3, 32, 1, 4>, Config<Dgrad, 3, 32, 1, 4, 2>>(stream, use);
+  }
+  return s.out <= 64 && first_that_fits<Config<Dgrad, 3, 64, 1, 8>>(stream, use);
+}
+
+bool select_dgrad(const Stream& stream, const ConvShape& s, MmaTile tile, const auto& use) {
+  if (tile == MmaTile::kWide) return s.in > kNSlice && first_that_fits<Config<Dgrad, 3, 32, 2>>(stream, use);
+  return first_that_fits<Config<Dgrad, 3, 16, 1>>(stream, use);
+}
+
+bool select_wgrad(const Stream& stream, const ConvShape& s, const auto& use) {
+  if (s.out <= 32) return first_that_fits<Config<Dgrad, 3, 32, 0, 4>>(stream, use);
+  return first_that_fits<Config<Dgrad, 3, 64, 0, 4>, Config<Dgrad, 3, 32, 0, 4>>(stream, use);
+}
+
+constexpr auto kIgnore = [](auto) {};
+
+// The launches of one call of the op.
+class Layer {
+ public:
+  Layer(Stream& stream, const ConvShape& shape) : stream_(stream), layer_(shape) {}
+
+  // `sums` receives the epilogue's two sums, and `gradients` what wgrad warps compute.
+  template <class C>
+  void launch(Params<typename C::Pass> p, float* sums, const ConvBackward* gradients) {
+    const int result_channels = p.epilogue.channels;
+    dim3 grid(1, ceil_div(result_channels, kNSlice * std::max(C::kNSlices, 1)));
+    if (C::kHasWgrad) grid.z = ceil_div(p.source.channels, C::Halo::kChannels);
+    const int resident =
+        stream_.resident_blocks(conv_kernel<C>, C::kThreads, sizeof(typename C::Shared), C::kMinBlocksPerSm);
+    const int parts = std::clamp(resident / static_cast<int>(grid.y * grid.z), 1, C::block_tiles(p));
+    grid.x = parts;
+
+    const ConvShape& s = layer_.s;
+    const double pixel_bytes = static_cast<double>(s.in_pixels()) * sizeof(Bf16);
+    const int source_arrays = (p.source.has_prologue() ? C::Pass::Source::kArrays : 1) + (p.source_copy ? 1 : 0);
+    Cost cost{pixel_bytes * source_arrays * p.source.channels, s.cost(0, 0, C::kHasConv + C::kHasWgrad).flops};
+    if (C::kHasConv) {
+      reduce_.sums = Partials(stream_, parts * C::kTiles, 2 * result_channels, sums);
+      p.partial_sums = reduce_.sums.values.get();
+      cost.bytes += epilogue_bytes(p.epilogue, s.in_pixels()) + 2.0 * s.weights() + reduce_.sums.bytes();
+    }
+    if (C::kHasWgrad) {
+      reduce_.weights = Partials(stream_, parts, static_cast<int>(layer_.weights()), gradients->d_weight);
+      reduce_.bias = Partials(stream_, parts * C::kTiles, s.out, gradients->d_bias);
+      p.partial_weights = reduce_.weights.values.get();
+      p.partial_bias = reduce_.bias.values.get();
+      const bool epilogue_reads_x = C::kHasConv && p.wgrad_input.has_prologue();
+      cost.bytes += (epilogue_reads_x ? 0 : pixel_bytes * result_channels) + reduce_.weights.bytes();
+    }
+    stream_.launch(conv_kernel<C>, grid, C::kThreads, sizeof(typename C::Shared), {p}, cost);
+  }
+
+  void finish() const { reduce_.run(stream_, layer_); }
+
+  TileGrid tiles() const { return {layer_.s.batch, layer_.s.height, layer_.s.width}; }
+  ActivatedInput input(const auto& conv) const {
+    return {{static_cast<const Bf16*>(conv.x)}, layer_.padded_in(), conv.pre};
+  }
+
+ private:
+  Stream& stream_;
+  MergedGroups layer_;
+  SplitKReduce reduce_;
+};
+
+TotalGradient total_gradient(const ConvBackward& conv) {
+  const void* y = conv.d_sums != nullptr ? conv.y : nullptr;
+  return {{static_cast<const Bf16*>(conv.dy), static_cast<const Bf16*>(y)}, conv.shape.out, conv.d_sums};
+}
 
 }  // namespace
 
-bool MmaConv::supports(const ConvForward& conv, MmaTile tile) {
-  const ConvShape& s = conv.shape;
-  // At stride 2, the large windows leave no room for two groups' weights.
-  const bool wide = s.out > kGroup && (s.stride == 1 || s.kernel == 1);
-  return fits_shape(s, conv.pre.affine == nullptr) &&
-         (tile == MmaTile::kNarrow || (tile == MmaTile::kWide && wide));
+bool MmaConv::supports(const ConvForward& conv, MmaTile tile) const {
+  return supports_shape(conv.shape) && select_fprop(stream_, conv.shape, tile, kIgnore);
 }
 
-bool MmaConv::supports(const ConvBackward& conv, MmaTile tile) {
+bool MmaConv::supports(const ConvBackward& conv, MmaTile tile) const {
   const ConvShape& s = conv.shape;
-  if (!fits_shape(s, conv.pre.affine == nullptr && conv.dx == nullptr)) return false;
-  if (tile == MmaTile::kFused) return conv.dx != nullptr && conv.d_weight != nullptr && s.out <= 4 * kChunk;
-  if (tile == MmaTile::kWide) return conv.dx != nullptr && s.in > kGroup;
-  return conv.dx != nullptr || conv.d_weight != nullptr;
+  const bool dgrad = conv.dx != nullptr;
+  const bool wgrad = conv.d_weight != nullptr;
+  if (!supports_shape(s)) return false;
+  if (tile == MmaTile::kFused) return dgrad && wgrad && select_fused(stream_, s, kIgnore);
+  if (s.kernel == 1) return false;
+  if (!dgrad) return wgrad && tile == MmaTile::kNarrow && select_wgrad(stream_, s, kIgnore);
+  return select_dgrad(stream_, s, tile, kIgnore) && select_wgrad(stream_, s, kIgnore);
 }
 
-template <class T, class Pass>
-void MmaConv::launch(const Pass& pass, const WeightView& view, float* sums, const ConvBackward* gradients) {
-  if (!tickets_) {
-    constexpr size_t kBytes = sizeof(unsigned) * kMostChannels / kGroup;
-    tickets_ = stream_.allocate(kBytes);
-    stream_.zero(tickets_.get(), kBytes);
-  }
-  dim3 grid(1, ceil_div(pass.result.channels, kGroup * std::max(T::kGroups, 1)));
-  if (T::kGradientChunks > 0) grid.z = ceil_div(pass.source.channels, kChunk * T::kGradientChunks);
-  const int resident =
-      stream_.resident_blocks(conv_kernel<T>, T::kThreads, sizeof(typename T::Shared), T::kLeastBlocks);
-  grid.x = std::clamp(resident / static_cast<int>(grid.y * grid.z), 1, pass.result.sets());
-
-  const auto weights = T::kGroups > 0 ? weights_.get(view) : nullptr;
-  const auto partial_sums =
-      sums != nullptr ? stream_.scratch<float4>(size_t{grid.x} * grid.y * T::kSumsSize) : nullptr;
-  FinishWeights finish{nullptr, view.taps, pass.result.channels, view.in, view.out, nullptr, nullptr};
-  const auto partial_weights =
-      gradients != nullptr ? stream_.scratch<float>(size_t{grid.x} * finish.cols()) : nullptr;
-  const Extent& pixels = std::is_same_v<Pass, ForwardPass> ? pass.result : pass.source;
-  const int products = (T::kGroups > 0 ? 1 : 0) + (T::kGradientChunks > 0 ? 1 : 0);
-  const double weight_count = 1.0 * view.out * view.in * view.taps;
-  const Cost cost{pass.bytes(T::kGroups > 0, T::kGradientChunks > 0, T::W::kKernel) +
-                      (weights ? 2 * weight_count : 0) + (partial_weights ? 4.0 * grid.x * finish.cols() : 0),
-                  2.0 * products * pixels.batch * pixels.height * pixels.width * weight_count};
-  stream_.launch(conv_kernel<T>, grid, T::kThreads, sizeof(typename T::Shared),
-                 {{pass, weights.get(), sums, partial_sums.get(), static_cast<unsigned*>(tickets_.get()),
-                   partial_weights.get()}},
-                 cost);
-
-  if (gradients == nullptr) return;
-  finish.partial = partial_weights.get(), finish.d_weight = gradients->d_weight,
-  finish.d_bias = gradients->d_bias;
-  launch_columns(stream_, grid.x, finish.cols(), 1, finish);
+void MmaConv::run(const ConvForward& unpadded, MmaTile tile) {
+  const ConvShape& s = unpadded.shape;
+  const auto weights = weights_.get({unpadded.weight, s.out, s.in, s.taps(), false});
+  with_padded_image(stream_, unpadded, [&](const ConvForward& conv) {
+    Layer layer(stream_, s);
+    Params<Fprop> p{layer.tiles(), layer.input(conv), FpropEpilogue(conv)};
+    p.weights = weights.get();
+    select_fprop(stream_, s, tile, [&]<class C>(C) { layer.launch<C>(p, conv.sums, nullptr); });
+    layer.finish();
+  });
 }
 
-void MmaConv::run(const ConvForward& conv, MmaTile tile) {
-  const ConvShape& s = conv.shape;
-  const Input input(stream_, s, conv.x);
-  const ForwardPass pass{input.extent,
-                         output_of(s),
-                         s.stride,
-                         input.x,
-                         conv.pre,
-                         conv.bias,
-                         static_cast<const Bf16*>(conv.residual),
-                         static_cast<Bf16*>(conv.y)};
-  const WeightView weights{conv.weight, s.out, s.in, s.taps(), false};
-  const auto run_with = [&]<class W>(W) {
-    if (tile == MmaTile::kWide) return launch<Tiling<ForwardPass, W, 2>>(pass, weights, conv.sums);
-    launch<Tiling<ForwardPass, W, 1>>(pass, weights, conv.sums);
-  };
-  if (s.kernel == 1) return run_with(Window<1, 1>());
-  if (s.stride == 1) return run_with(Window<3, 1>());
-  launch<Tiling<ForwardPass, Window<3, 2>, 1>>(pass, weights, conv.sums);
-}
-
-void MmaConv::run(const ConvBackward& conv, MmaTile tile) {
-  const ConvShape& s = conv.shape;
-  const Input input(stream_, s, conv.x);
-  BackwardPass pass{output_of(s),
-                    input.extent,
-                    s.stride,
-                    static_cast<const Bf16*>(conv.dy),
-                    static_cast<const Bf16*>(conv.y),
-                    conv.d_sums,
-                    static_cast<Bf16*>(conv.d_residual),
-                    input.x,
-                    conv.pre,
-                    static_cast<const Bf16*>(conv.dx_so_far),
-                    static_cast<Bf16*>(conv.dx)};
-  const WeightView weights{conv.weight, s.out, s.in, s.taps(), true};
-  const bool few_chunks = s.out <= 2 * kChunk;
-
-  const auto run_with = [&]<class W>(W) {
+void MmaConv::run(const ConvBackward& unpadded, MmaTile tile) {
+  const ConvShape& s = unpadded.shape;
+  const auto weights = unpadded.dx ? weights_.get({unpadded.weight, s.out, s.in, s.taps(), true}) : nullptr;
+  with_padded_image(stream_, unpadded, [&](const ConvBackward& conv) {
+    Layer layer(stream_, s);
+    const ActivatedInput input = layer.input(conv);
+    Params<Dgrad> p{layer.tiles(), total_gradient(conv), DgradEpilogue(conv, input.channels), input};
+    p.source_copy = static_cast<Bf16*>(conv.d_residual);
+    p.weights = weights.get();
+    const auto launch = [&]<class C>(C) { layer.launch<C>(p, conv.d_affine, &conv); };
     if (tile == MmaTile::kFused) {
-      if (few_chunks) return launch<Tiling<BackwardPass, W, 1, 2>>(pass, weights, conv.d_affine, &conv);
-      return launch<Tiling<BackwardPass, W, 1, 4>>(pass, weights, conv.d_affine, &conv);
+      select_fused(stream_, s, launch);
+      return layer.finish();
     }
-    std::shared_ptr<Bf16[]> whole;
+
+    std::shared_ptr<Bf16[]> total_dy;
     if (conv.dx != nullptr) {
       // The data gradient leaves its prologue's result behind, so that the weight gradient need not redo it.
-      if (conv.d_weight != nullptr && pass.d_sums != nullptr && pass.whole == nullptr) {
-        pass.whole = (whole = stream_.scratch<Bf16>(s.out_pixels() * s.out)).get();
+      if (conv.d_weight != nullptr && conv.d_sums != nullptr && p.source_copy == nullptr) {
+        total_dy = stream_.scratch<Bf16>(s.out_pixels() * s.out);
+        p.source_copy = total_dy.get();
       }
-      tile == MmaTile::kWide ? launch<Tiling<BackwardPass, W, 2>>(pass, weights, conv.d_affine)
-                             : launch<Tiling<BackwardPass, W, 1>>(pass, weights, conv.d_affine);
-      if (pass.whole != nullptr) pass.dy = pass.whole, pass.d_sums = nullptr;
+      select_dgrad(stream_, s, tile, launch);
+      if (p.source_copy != nullptr) p.source = {{std::exchange(p.source_copy, nullptr)}, s.out, nullptr};
     }
-    if (conv.d_weight == nullptr) return;
-    few_chunks ? launch<Tiling<BackwardPass, W, 0, 2>>(pass, weights, nullptr, &conv)
-               : launch<Tiling<BackwardPass, W, 0, 4>>(pass, weights, nullptr, &conv);
-  };
-  s.kernel == 1 ? run_with(Window<1, 1>()) : run_with(Window<3, 1>());
+    if (conv.d_weight != nullptr) select_wgrad(stream_, s, launch);
+    layer.finish();
+  });
 }
 
 }  // namespace conmatch::cuda

@@ -1,4 +1,4 @@
-// The host side of the tensor-core convolution in kernel.cuh.
+// The host side of the fused convolution in kernel.cuh.
 #pragma once
 
 #include "kernels/cuda/mma/weights.cuh"
@@ -15,21 +15,17 @@ class MmaConv {
  public:
   explicit MmaConv(Stream& stream) : stream_(stream), weights_(stream) {}
 
-  static bool supports(const ConvForward& conv, MmaTile tile);
-  static bool supports(const ConvBackward& conv, MmaTile tile);
+  // Whether the tile takes the problem, and the GPU has the shared memory for it.
+  bool supports(const ConvForward& conv, MmaTile tile) const;
+  bool supports(const ConvBackward& conv, MmaTile tile) const;
   void run(const ConvForward& conv, MmaTile tile);
   void run(const ConvBackward& conv, MmaTile tile);
 
   mma_conv::PackedWeights& weights() { return weights_; }
 
  private:
-  template <class Tiling, class Pass>
-  void launch(const Pass& pass, const mma_conv::WeightView& weights, float* sums,
-              const ConvBackward* gradients = nullptr);
-
   Stream& stream_;
   mma_conv::PackedWeights weights_;
-  std::shared_ptr<void> tickets_;
 };
 
 }  // namespace conmatch::cuda

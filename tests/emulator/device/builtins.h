@@ -57,6 +57,8 @@ inline int atomicAdd(int* address, int value) {
   return std::exchange(*address, static_cast<int>(static_cast<unsigned>(*address) + value));
 }
 
+inline int __clz(int value) { return std::countl_zero(static_cast<unsigned>(value)); }
+
 template <class T>
 T __ldg(const T* address) {
   conmatch::emulator::check_global(address, alignof(T), "__ldg");

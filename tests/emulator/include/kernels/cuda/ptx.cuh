@@ -51,6 +51,8 @@ inline uint4 load_global(const void* from) {
   return __ldg(static_cast<const uint4*>(from));
 }
 
+inline uint4 load_global_or_zeros(const void* from, bool valid) { return valid ? load_global(from) : uint4{}; }
+
 inline void prefetch(const void* global) { emulator::check_global(global, 1, "prefetch"); }
 
 inline void store_global(void* to, const uint4& value) {

@@ -1,0 +1,56 @@
+// The two tensors that the fused convolution multiplies with, neither of which lies in memory. A source names
+// the arrays that it is made from. Its `Prologue` holds the coefficients of eight channels.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/cuda/fragments.cuh"
+
+namespace conmatch::cuda::mma_conv {
+
+// The input after BN and leaky ReLU.
+struct ActivatedInput {
+  static constexpr int kArrays = 1;
+  const Bf16* arrays[kArrays];  // x
+  int channels;
+  Activation pre;
+
+  HOST_DEVICE bool has_prologue() const { return pre.affine != nullptr; }
+
+  struct Prologue {
+    Affine<kVec> affine;
+    float slope;
+
+    __device__ Prologue(const ActivatedInput& source, int channel)
+        : affine(Affine<kVec>::load_or_identity(source.pre.affine, source.channels, channel)),
+          slope(source.pre.slope) {}
+    __device__ uint4 operator()(const uint4 (&raw)[kArrays]) const {
+      const Vec8 v = affine(unpack(raw[0]));
+      return pack(Vec8::map([&](int i) { return fmaxf(v[i], v[i] * slope); }));
+    }
+  };
+};
+
+// The total gradient of y: what came back directly, and what came through the sums of the next BN.
+struct TotalGradient {
+  static constexpr int kArrays = 2;
+  const Bf16* arrays[kArrays];  // dy, and with d_sums also y
+  int channels;
+  const float* d_sums;
+
+  HOST_DEVICE bool has_prologue() const { return d_sums != nullptr; }
+
+  // This is whole_gradient, with the factor 2 taken out of the loop.
+  struct Prologue {
+    Affine<kVec> through_sums;
+
+    __device__ Prologue(const TotalGradient& source, int channel)
+        : through_sums{Vec8::load_or(source.d_sums, source.channels + channel, 0) * 2,
+                       Vec8::load_or(source.d_sums, channel, 0)} {}
+    __device__ uint4 operator()(const uint4 (&raw)[kArrays]) const {
+      return pack(unpack(raw[0]) + through_sums(unpack(raw[1])));
+    }
+  };
+};
+
+}  // namespace conmatch::cuda::mma_conv

@@ -26,6 +26,16 @@ class BenchTest(ProgramTest):
         self.assertIn("'threshold'", self.run_program("conmatch-bench", *STEP, "--set", "treshold=1", status=2)[1])
         self.assertIn("config.toml", self.run_program("conmatch-bench", *STEP, "--init", "weights", status=2)[1])
 
+    def test_random_images_have_the_requested_size(self):
+        def flops(*size):
+            result = self.bench(*STEP, "--device", "cpu", "--breakdown", *size)
+            return sum(row["flops"] for row in result["kernels"])
+
+        default = flops()
+        self.assertEqual(flops("--size", 32), default)
+        self.assertAlmostEqual(flops("--size", 64) / default, 4, delta=0.1)
+        self.assertIn("size must be", self.run_program("conmatch-bench", *STEP, "--size", 4, status=2)[1])
+
     def test_kernels_and_their_roofline(self):
         result = self.bench(*KERNELS)
         self.assertEqual(result["cache"], "flushed")

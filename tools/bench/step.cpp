@@ -19,16 +19,29 @@ double ms_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-Dataset random_images() {
-  constexpr int kCount = 4000, kSide = 32, kClasses = 10;
-  const std::vector<float> noise = random_values({{kSide * kSide * 3 + kCount}, DType::kU8, 0, 256}, 0);
+// RGB noise in ten equal classes. There are fewer images when they are large, since all stay on the device.
+Dataset random_images(int side) {
+  constexpr int kClasses = 10, kMostImages = 4000, kMostBytes = 256 << 20;
+  const int image_bytes = side * side * 3;
+  const int count = std::min(kMostImages, kMostBytes / image_bytes / kClasses * kClasses);
+  const std::vector<float> values = random_values({{image_bytes + count}, DType::kU8, 0, 256}, 0);
+  const std::vector<uint8_t> noise(values.begin(), values.end());
   std::vector<uint8_t> pixels;
+  pixels.reserve(static_cast<size_t>(count) * image_bytes);
   std::vector<int> labels;
-  for (int i = 0; i < kCount; ++i) {  // each is the same noise from another start
-    pixels.insert(pixels.end(), noise.begin() + i, noise.end() - kCount + i);
+  for (int i = 0; i < count; ++i) {  // Each image is the same noise from another start.
+    pixels.insert(pixels.end(), noise.begin() + i, noise.begin() + i + image_bytes);
     labels.push_back(i % kClasses);
   }
-  return {std::vector<std::string>(kClasses), {kSide, kSide, 3, std::move(pixels), std::move(labels)}, {}};
+  return {std::vector<std::string>(kClasses), {side, side, 3, std::move(pixels), std::move(labels)}, {}};
+}
+
+// The images of --data, or else random ones of --size.
+Dataset images_to_time(Settings& settings) {
+  constexpr int kDefaultSide = 32;
+  const DataRequest request = requested_data(settings);
+  if (!request.data.empty()) return load_requested(settings);
+  return random_images(request.fit.height > 0 ? request.fit.height : kDefaultSide);
 }
 
 std::string name_of(const Seen& launch) {
@@ -178,7 +191,7 @@ int step_command(const StepRequest& request) {
   Backend& backend = device.backend();
   const DType precision = precision_of(settings.word("precision", "auto"), backend);
   use_device_settings(settings, backend);
-  const Dataset data = requested_data(settings).data.empty() ? random_images() : load_requested(settings);
+  const Dataset data = images_to_time(settings);
   use_run_settings(settings);  // a run's config.toml has them
   Learner learner(device, data, precision, settings);
   const Cadence unused(settings, learner.steps());

@@ -36,6 +36,11 @@ class BenchTest(ProgramTest):
         self.assertAlmostEqual(flops("--size", 64) / default, 4, delta=0.1)
         self.assertIn("size must be", self.run_program("conmatch-bench", *STEP, "--size", 4, status=2)[1])
 
+    def test_device(self):
+        name = self.run_program("conmatch-bench", "device", "--device", "cpu")[0]
+        self.assertIn("CPU", name)
+        self.assertEqual(self.run_program("conmatch-bench", "device", "--device", "cuda", status=1)[0], "")
+
     def test_kernels_and_their_roofline(self):
         result = self.bench(*KERNELS)
         self.assertEqual(result["cache"], "flushed")
@@ -52,6 +57,8 @@ class BenchTest(ProgramTest):
         plan = self.bench(*STEP, "--plan")
         timed = self.bench(*STEP, "--device", "cuda", "--breakdown", program="conmatch-bench-emulated")
         self.assertEqual(sum(row["calls"] for row in timed["kernels"]), plan["launches"])
+        self.assertEqual([row["phase"] for row in timed["timeline"]], [row["phase"] for row in plan["kernels"]])
+        self.assertAlmostEqual(sum(row["ms"] for row in timed["timeline"]), sum(timed["phases"].values()))
         one_layer = ("--device", "cuda", "--samples", 1, "--filter", "64>64 k3 s1 pre sums")
         rows = self.bench(*KERNELS, *one_layer, program="conmatch-bench-emulated")["rows"]
         self.assertLessEqual({"mma-32", "mma-64", "mma-fused"}, {row["kernel"] for row in rows if row["right"]})

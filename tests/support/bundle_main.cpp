@@ -1,5 +1,5 @@
 // `conmatch`, with the benchmark and the tests as two more commands. The bundle of tools/gpu-check then holds
-// the machine code for every card once, and not three times.
+// the kernels' machine code once, and not three times.
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
 

@@ -34,7 +34,10 @@ std::vector<Seen> launches_of(Backend& backend, Watching how, const std::functio
 
 Cost total_cost(const std::vector<Seen>& launches) {
   Cost total;
-  for (const Seen& launch : launches) total.bytes += launch.cost.bytes, total.flops += launch.cost.flops;
+  for (const Seen& launch : launches) {
+    total.bytes += launch.cost.bytes;
+    total.flops += launch.cost.flops;
+  }
   return total;
 }
 

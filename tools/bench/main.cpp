@@ -1,4 +1,6 @@
 // The `conmatch-bench` program.
+#include <fmt/core.h>
+
 #include "tools/bench/commands.h"
 #include "tools/cli/flags.h"
 
@@ -44,14 +46,34 @@ CLI::App& add_kernels(CLI::App& app, KernelsRequest& request) {
   return command;
 }
 
+// Opens the device and runs no kernel, so a failure is the machine's and not a kernel's.
+int device_command(const std::string& choice) {
+  std::string notices;
+  const auto backend = open_backend(choice, notices);
+  fmt::print(stderr, "{}", notices);
+  fmt::print("{}\n", backend->name());
+  return 0;
+}
+
+CLI::App& add_device(CLI::App& app, std::string& choice) {
+  CLI::App& command = *app.add_subcommand("device", "Print the name of the device, or why it cannot be used");
+  command.add_option("--device", choice, "auto, cpu, cuda or cuda:N [auto]")->type_name("DEVICE");
+  return command;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Times conmatch's training step and its kernels.", "conmatch-bench");
   set_up(app, kExamples);
   StepRequest step;
   KernelsRequest kernels;
-  const CLI::App &steps = add_step(app, step), &measures = add_kernels(app, kernels);
+  std::string device = "auto";
+  const CLI::App& steps = add_step(app, step);
+  const CLI::App& measures = add_kernels(app, kernels);
+  const CLI::App& opens = add_device(app, device);
   if (!parse(app, argc, argv)) return 0;
-  require<UsageError>(steps || measures, "no command: use step or kernels; see conmatch-bench --help");
+  if (opens) return device_command(device);
+  require<UsageError>(steps || measures,
+                      "no command: use step, kernels or device; see conmatch-bench --help");
   return steps ? step_command(step) : kernels_command(kernels);
 }
 

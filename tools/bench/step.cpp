@@ -69,15 +69,34 @@ json plan(Learner& learner, const std::function<void()>& step) {
   return out;
 }
 
-// The launches of one eager step, each timed alone; equal ones are added up.
-json breakdown(Backend& backend, const std::function<void()>& step) {
+// The launches of an eager step in their order, each timed alone, with its least time in so many steps.
+std::vector<Seen> time_launches(Backend& backend, const std::function<void()>& step, int steps) {
+  std::vector<Seen> launches = launches_of(backend, Watching::kTime, step);
+  for (int done = 1; done < steps; ++done) {
+    const std::vector<Seen> again = launches_of(backend, Watching::kTime, step);
+    require(again.size() == launches.size(), "one step made ", launches.size(), " launches, and another ",
+            again.size());
+    for (size_t i = 0; i < launches.size(); ++i) launches[i].ms = std::min(launches[i].ms, again[i].ms);
+  }
+  return launches;
+}
+
+// `timeline` has a row for each launch, in order. `kernels` adds up equal launches, and `phases` all of a
+// phase.
+json breakdown(const std::vector<Seen>& timeline) {
   std::map<std::pair<std::string, std::string>, std::vector<Seen>> groups;
-  json out;
+  json out{{"phases", json::object()}, {"kernels", json::array()}, {"timeline", json::array()}};
   double total = 0;
-  for (const Seen& launch : launches_of(backend, Watching::kTime, step)) {
+  for (const Seen& launch : timeline) {
+    out["timeline"].push_back({{"phase", launch.phase},
+                               {"kernel", launch.kernel},
+                               {"job", launch.job},
+                               {"plan", launch.plan},
+                               {"ms", launch.ms},
+                               {"bytes", launch.cost.bytes},
+                               {"flops", launch.cost.flops}});
     groups[{launch.phase, name_of(launch)}].push_back(launch);
-    out["phases"][launch.phase] =
-        launch.ms + (out["phases"].is_null() ? 0 : out["phases"].value(launch.phase, 0.0));
+    out["phases"][launch.phase] = launch.ms + out["phases"].value(launch.phase, 0.0);
     total += launch.ms;
   }
   std::multimap<double, json, std::greater<>> slowest_first;
@@ -102,7 +121,8 @@ json time_steps(Learner& learner, const std::function<void()>& step, int steps) 
   Device& device = learner.state().device();
   Backend& backend = device.backend();
   auto start = Clock::now();
-  step(), backend.synchronize();
+  step();
+  backend.synchronize();
   const double first_ms = ms_since(start);
   const auto replay = device.capture(step);
   replay();
@@ -147,7 +167,7 @@ void print(const json& out) {
                  word(row, "phase"), word(row, "name"));
     }
     if (timed) {
-      fmt::print("\nEach launch timed alone, in one eager step. By phase:");
+      fmt::print("\nEach launch timed alone, in an eager step. By phase:");
       for (const auto& [phase, ms] : out["phases"].items())
         fmt::print("  {} {:.3f} ms", phase, ms.get<double>());
       fmt::print("\n");
@@ -211,7 +231,11 @@ int step_command(const StepRequest& request) {
     out.update(time_steps(learner, step, steps));
     cache.on_save();
     if (!backend.is_cuda()) out["threads"] = threads();
-    if (request.breakdown) out.update(breakdown(backend, step));
+    if (request.breakdown) {
+      // A GPU's launches last microseconds, so one delay on the host would distort a single timing.
+      const int repeats = backend.is_cuda() ? std::min(out["steps"].get<int>(), 5) : 1;
+      out.update(breakdown(time_launches(backend, step, repeats)));
+    }
   }
   out["images"] = learner.images_per_step();
   request.json ? fmt::print("{}\n", out.dump(1)) : print(out);

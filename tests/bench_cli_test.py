@@ -26,6 +26,21 @@ class BenchTest(ProgramTest):
         self.assertIn("'threshold'", self.run_program("conmatch-bench", *STEP, "--set", "treshold=1", status=2)[1])
         self.assertIn("config.toml", self.run_program("conmatch-bench", *STEP, "--init", "weights", status=2)[1])
 
+    def test_random_images_have_the_requested_size(self):
+        def flops(*size):
+            result = self.bench(*STEP, "--device", "cpu", "--breakdown", *size)
+            return sum(row["flops"] for row in result["kernels"])
+
+        default = flops()
+        self.assertEqual(flops("--size", 32), default)
+        self.assertAlmostEqual(flops("--size", 64) / default, 4, delta=0.1)
+        self.assertIn("size must be", self.run_program("conmatch-bench", *STEP, "--size", 4, status=2)[1])
+
+    def test_device(self):
+        name = self.run_program("conmatch-bench", "device", "--device", "cpu")[0]
+        self.assertIn("CPU", name)
+        self.assertEqual(self.run_program("conmatch-bench", "device", "--device", "cuda", status=1)[0], "")
+
     def test_kernels_and_their_roofline(self):
         result = self.bench(*KERNELS)
         self.assertEqual(result["cache"], "flushed")
@@ -42,6 +57,8 @@ class BenchTest(ProgramTest):
         plan = self.bench(*STEP, "--plan")
         timed = self.bench(*STEP, "--device", "cuda", "--breakdown", program="conmatch-bench-emulated")
         self.assertEqual(sum(row["calls"] for row in timed["kernels"]), plan["launches"])
+        self.assertEqual([row["phase"] for row in timed["timeline"]], [row["phase"] for row in plan["kernels"]])
+        self.assertAlmostEqual(sum(row["ms"] for row in timed["timeline"]), sum(timed["phases"].values()))
         one_layer = ("--device", "cuda", "--samples", 1, "--filter", "64>64 k3 s1 pre sums")
         rows = self.bench(*KERNELS, *one_layer, program="conmatch-bench-emulated")["rows"]
         self.assertLessEqual({"mma-32", "mma-64", "mma-fused"}, {row["kernel"] for row in rows if row["right"]})

@@ -14,6 +14,7 @@ add_library(conmatch_emulator STATIC
   libraries/symbols.cpp
   runtime/errors.cpp
   runtime/kernels.cpp
+  runtime/machine.cpp
   runtime/memory.cpp
   runtime/properties.cpp
   runtime/queue.cpp

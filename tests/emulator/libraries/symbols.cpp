@@ -4,13 +4,19 @@
 #include <cstdlib>
 
 #include "kernels/cuda/library.h"
+#include "tests/emulator/runtime/machine.h"
 
 namespace conmatch::cuda {
 
 static size_t cudart_version() { return 13000; }
+static size_t library_version() { return emulator::machine_setting("CONMATCH_EMULATOR_CUDNN", 91900); }
+
+std::string load_error(const char*) {
+  return std::getenv("CONMATCH_EMULATOR_NO_LIBRARIES") != nullptr ? "no such file" : "";
+}
 
 void* find_symbol(const char* library, const char* name) {
-  if (std::getenv("CONMATCH_EMULATOR_NO_LIBRARIES") != nullptr) return nullptr;
+  if (!load_error(library).empty()) return nullptr;
   const std::string_view file = library;
   emulator::Symbols symbols;
   if (file.starts_with("libcublas.so")) symbols = emulator::cublas_symbols();
@@ -20,10 +26,12 @@ void* find_symbol(const char* library, const char* name) {
 #ifdef CONMATCH_EMULATE_NCCL
   if (file == "libnccl.so.2") symbols = emulator::nccl_symbols();
 #endif
-  // These two only tell the caller that cuDNN's parts are all there.
+  // These only tell the caller that cuDNN's parts are all there, and of which version.
   if (file == "libcublasLt.so.13") symbols["cublasLtCreate"] = reinterpret_cast<void*>(&cudart_version);
-  if (file.starts_with("libcudnn.so"))
+  if (file.starts_with("libcudnn")) {
     symbols["cudnnGetCudartVersion"] = reinterpret_cast<void*>(&cudart_version);
+    symbols["cudnnGetVersion"] = reinterpret_cast<void*>(&library_version);
+  }
   const auto found = symbols.find(name);
   return found != symbols.end() ? found->second : nullptr;
 }

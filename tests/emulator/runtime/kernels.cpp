@@ -1,4 +1,4 @@
-// The runtime calls that configure and launch kernels, within the limits of a real card.
+// The runtime calls that configure and launch kernels, within the limits of a real GPU.
 #include "tests/emulator/runtime/kernels.h"
 
 #include <algorithm>
@@ -12,6 +12,7 @@
 #include "tests/emulator/device/pages.h"
 #include "tests/emulator/emulator.h"
 #include "tests/emulator/runtime/errors.h"
+#include "tests/emulator/runtime/machine.h"
 #include "tests/emulator/runtime/streams.h"
 
 namespace conmatch::emulator {
@@ -61,10 +62,11 @@ using namespace conmatch::emulator;
 cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute, int value) {
   Kernel* kernel = find_kernel(function);
   if (kernel == nullptr) return unknown_kernel();
+  if (const cudaError_t error = injected_error("cudaFuncSetAttribute")) return error;
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) {
     return refuse(cudaErrorInvalidValue, "the only emulated attribute is the size of dynamic shared memory");
   }
-  if (value < 0 || static_cast<size_t>(value) > kSharedPerBlockOptIn) {
+  if (value < 0 || static_cast<size_t>(value) > max_shared_bytes()) {
     return refuse(cudaErrorInvalidValue, text("a block cannot have ", value, " bytes of shared memory"));
   }
   kernel->shared_limit = value;

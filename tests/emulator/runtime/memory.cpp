@@ -1,4 +1,5 @@
 // The runtime calls that allocate, copy and fill.
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "tests/emulator/device/limits.h"
 #include "tests/emulator/device/poison.h"
 #include "tests/emulator/runtime/errors.h"
+#include "tests/emulator/runtime/machine.h"
 #include "tests/emulator/runtime/streams.h"
 
 using conmatch::text;
@@ -46,6 +48,11 @@ cudaError_t check_buffer(const void* begin, size_t bytes, bool on_device) {
   return refuse(cudaErrorInvalidValue, text(bytes, " bytes overrun the page-locked memory at ", begin));
 }
 
+size_t free_bytes() {
+  const size_t others = static_cast<size_t>(machine_setting("CONMATCH_EMULATOR_USED_MIB", 0)) << 20;
+  return device_bytes_left() - std::min(others, device_bytes_left());
+}
+
 bool overlap(const void* first, const void* second, size_t bytes) {
   const auto distance = static_cast<const std::byte*>(first) - static_cast<const std::byte*>(second);
   return static_cast<size_t>(std::abs(distance)) < bytes;
@@ -55,12 +62,13 @@ bool overlap(const void* first, const void* second, size_t bytes) {
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   if (const cudaError_t error = forbid_during_capture("cudaMalloc")) return error;
-  *pointer = bytes > 0 ? allocate_device(bytes) : nullptr;
+  *pointer = bytes > 0 && bytes <= free_bytes() ? allocate_device(bytes) : nullptr;
   return bytes == 0 || *pointer != nullptr ? cudaSuccess : refuse(cudaErrorMemoryAllocation, "out of memory");
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  *free = device_bytes_left(), *total = kGlobalMemory;
+  *free = free_bytes();
+  *total = kGlobalMemory;
   return cudaSuccess;
 }
 

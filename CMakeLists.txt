@@ -5,7 +5,8 @@ option(CONMATCH_CUDA "Build the CUDA back end if nvcc is found" ON)
 option(CONMATCH_TESTS "Build the tests and, with CUDA's headers, the emulator" ON)
 option(CONMATCH_WERROR "Treat warnings as errors" OFF)
 option(CONMATCH_STATIC "Link all but glibc statically, so that the programs can be copied elsewhere" ON)
-set(CONMATCH_CARDS "80;86;89;90" CACHE STRING "Compute capabilities to assemble for; later cards use the PTX")
+set(conmatch_default_cards 75 80 86 89 90 100 120)  # Those that nvcc does not know are left out.
+set(CONMATCH_CARDS "${conmatch_default_cards}" CACHE STRING "Compute capabilities to assemble for; later GPUs use the PTX")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -22,6 +23,7 @@ include(tools/cmake/cuda.cmake)
 add_library(conmatch_options INTERFACE)
 target_include_directories(conmatch_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(conmatch_options INTERFACE CONMATCH_VERSION="${PROJECT_VERSION}")
+target_link_options(conmatch_options INTERFACE LINKER:--build-id)  # The autotune cache is keyed by it.
 # Augmentation matches Pillow only if products and sums are rounded apart.
 set(host_flags -Wall -Wextra -ffp-contract=off $<$<BOOL:${CONMATCH_WERROR}>:-Werror>)
 list(JOIN host_flags "," nvcc_host_flags)
@@ -60,6 +62,7 @@ set(CONMATCH_CUDA_SOURCES
 if(CONMATCH_CUDNN_INCLUDE)
   list(APPEND CONMATCH_CUDA_SOURCES kernels/cuda/cudnn.cu)
 endif()
+list(APPEND CONMATCH_CUDA_SOURCES kernels/cuda/driver.cpp kernels/cuda/hardware.cpp)
 
 add_library(conmatch_core STATIC ${CONMATCH_OP_SOURCES} ${host_objects})
 target_link_libraries(conmatch_core PUBLIC conmatch_options conmatch_dependencies)
@@ -68,7 +71,7 @@ if(CONMATCH_HAS_CUDA)
   target_sources(conmatch_core PRIVATE ${CONMATCH_CUDA_SOURCES} kernels/cuda/library.cpp)
   target_link_libraries(conmatch_core PRIVATE conmatch_cuda_options CUDA::cudart_static)
 else()
-  target_sources(conmatch_core PRIVATE kernels/no_cuda.cpp)
+  target_sources(conmatch_core PRIVATE kernels/no_cuda.cpp kernels/cuda/hardware.cpp)
 endif()
 
 conmatch_add_objects(conmatch_flags -O1 tools/cli/flags.cpp tools/cli/plan_cache.cpp tools/cli/request.cpp)

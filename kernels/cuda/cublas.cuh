@@ -1,4 +1,4 @@
-// Matrix products by cuBLAS.
+// GEMMs by cuBLAS.
 #pragma once
 
 #include "kernels/cuda/stream.cuh"

@@ -198,13 +198,35 @@ class LoadedCudnn final : public Cudnn {
   std::map<std::string, ConvDescriptors> described_;
 };
 
+// The library is a shell that loads its parts on demand, and aborts the process if one is missing. So a
+// part is opened here before the shell is asked for anything that it holds.
+void require_part(const char* part, const char* function) {
+  import_function<void>(text("libcudnn_", part, ".so.", CUDNN_MAJOR), function);
+}
+
+// Calls one of the functions that return a version.
+size_t ask_version(const char* function) {
+  const auto version = import_function<size_t()>(kLibrary, function);
+  require_part("graph", function);
+  return version();
+}
+
 }  // namespace
 
+size_t cudnn_version() {
+  try {
+    return ask_version("cudnnGetVersion");
+  } catch (const Error&) {
+    return 0;  // `open_cudnn` reports the cause, once cuDNN is needed.
+  }
+}
+
 std::unique_ptr<Cudnn> open_cudnn(Stream& stream) {
-  // The library is a shell that loads its parts on demand, and aborts the process if one is missing.
-  const size_t cuda = import_function<size_t()>(kLibrary, "cudnnGetCudartVersion")() / 1000;
+  const size_t cuda = ask_version("cudnnGetCudartVersion") / 1000;
   import_function<void>(text("libcublasLt.so.", cuda), "cublasLtCreate");
-  import_function<void>(text("libcudnn_cnn.so.", CUDNN_MAJOR), "cudnnConvolutionForward");
+  // Only the engines that are compiled at run time need NVRTC. Opening it lets cuDNN find it in a wheel.
+  find_symbol(text("libnvrtc.so.", cuda).c_str(), "nvrtcVersion");
+  require_part("cnn", "cudnnConvolutionForward");
   return std::make_unique<LoadedCudnn>(stream);
 }
 

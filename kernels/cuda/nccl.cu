@@ -22,7 +22,7 @@ const std::string kLibrary = "libnccl.so.2";
 // How long shutting down waits for each step that a dead peer can hold up for ever.
 constexpr std::chrono::seconds kOrderlyPatience{10}, kAbortPatience{2};
 
-// Names for a watcher.
+// These types name the collectives for a profiler.
 struct AllReduce {};
 struct AllGather {};
 
@@ -130,8 +130,8 @@ class Nccl final : public Communicator {
     if (handle == nullptr) return;
     // No call should be using the handle when it is freed. But if one is stuck, only the abort can end it.
     const std::unique_lock no_call(calling_, std::chrono::system_clock::now() + kAbortPatience);
-    std::packaged_task<ncclResult_t(ncclComm_t)> task([release, card = stream_.index()](ncclComm_t closing) {
-      cudaSetDevice(card);  // or NCCL, returning to a new thread's device, makes a context on GPU 0
+    std::packaged_task<ncclResult_t(ncclComm_t)> task([release, gpu = stream_.index()](ncclComm_t closing) {
+      cudaSetDevice(gpu);  // or NCCL, returning to a new thread's device, makes a context on GPU 0
       return release(closing);
     });
     const auto closed = task.get_future();
@@ -178,7 +178,9 @@ std::unique_ptr<conmatch::Communicator> conmatch::open_nccl(Backend& backend, Ra
 #else
 
 std::unique_ptr<conmatch::Communicator> conmatch::open_nccl(Backend&, Ranks, const Broadcast&) {
-  fail("several GPUs need NCCL, and this program was built without nccl.h");
+  fail(
+      "several GPUs need NCCL, and this program was built without nccl.h; install NCCL with its headers, and "
+      "build it again");
 }
 
 #endif

@@ -5,8 +5,13 @@
 #include <algorithm>
 #include <charconv>
 #include <climits>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
+
+#include "kernels/cuda/cudnn.cuh"
+#include "kernels/cuda/driver.h"
+#include "kernels/cuda/versions.h"
 
 namespace conmatch::cuda {
 namespace {
@@ -24,9 +29,9 @@ auto make_event(unsigned flags) {
 }
 
 // Small reads are the frequent ones, and must not stall the stream. Large ones may.
-constexpr size_t kMostPinnedBytes = 1 << 16;
+constexpr size_t kMaxPinnedBytes = 1 << 16;
 
-// Independent chains of mma instructions, on values that are not zero: zeros draw less power.
+// A burn runs independent chains of multiply-adds, on values that are not zero: zeros draw less power.
 struct Burn {
   static constexpr int kChains = 8;
   int rounds;
@@ -35,13 +40,30 @@ struct Burn {
 
 __global__ void burn_kernel(Burn burn) {
   const uint32_t pair = pack_bf16(static_cast<float>(threadIdx.x % 13) - 6.3F, 0.37F);
-  float sums[Burn::kChains][4] = {}, total = 0;
+  float sums[Burn::kChains][4] = {};
   for (int round = 0; round < burn.rounds; ++round) {
 #pragma unroll
     for (uint32_t i = 0; i < Burn::kChains; ++i) mma(sums[i], {pair, pair, pair, pair}, pair + i, pair);
   }
+  float total = 0;
   for (const auto& chain : sums) total += chain[0];
-  if (total == 1) *burn.sink = total;  // keeps the work from being optimised away
+  if (total == 1) *burn.sink = total;  // This keeps the work from being optimised away.
+}
+
+// A GPU without bf16 tensor cores trains in fp32.
+__global__ void burn_fp32_kernel(Burn burn) {
+  const float term = static_cast<float>(threadIdx.x % 13) - 6.3F;
+  float sums[Burn::kChains];
+#pragma unroll
+  for (int i = 0; i < Burn::kChains; ++i) sums[i] = term + static_cast<float>(i);
+#pragma unroll 16
+  for (int round = 0; round < burn.rounds; ++round) {
+#pragma unroll
+    for (float& sum : sums) sum = fmaf(sum, -0.99F, term);
+  }
+  float total = 0;
+  for (const float sum : sums) total += sum;
+  if (total == 1) *burn.sink = total;
 }
 
 }  // namespace
@@ -50,16 +72,10 @@ void check(cudaError_t status, const char* what) {
   if (status != cudaSuccess) fail("CUDA failed to ", what, ": ", cudaGetErrorString(status));
 }
 
+std::string software_versions() { return text(driver_version(), " cuDNN ", cudnn_version()); }
+
 Stream::Stream(int index) : index_(index) {
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  require(status == cudaSuccess, "no usable GPU: ", cudaGetErrorString(status),
-          status == cudaErrorInsufficientDriver ? " (or no NVIDIA driver is installed)" : "");
-  require(index < count, "no GPU ", index, ": this machine has ", count);
-  check(cudaGetDeviceProperties(&card_, index), "describe the card");
-  require(card_.major >= 8, "no usable GPU: ", card_.name, " has compute capability ", card_.major, ".",
-          card_.minor, ", and 8.0 is the least supported");
-  check(cudaSetDevice(index), "select the card");
+  properties_ = select_gpu(index, entry_point(burn_fp32_kernel));
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
 }
 
@@ -73,7 +89,7 @@ std::shared_ptr<void> Stream::allocate(size_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);
   require(status != cudaErrorMemoryAllocation, name(), " is out of memory, at a request for ", bytes >> 20,
-          " MiB: try a smaller batch");
+          " MiB: try a smaller batch, or stop other programs that use it, which nvidia-smi lists");
   check(status, "allocate");
   bytes_held_ += bytes;
   return {memory, [this, bytes](void* unused) {
@@ -94,11 +110,11 @@ void Stream::copy(void* to, const void* from, size_t bytes) {
 }
 
 void Stream::upload(void* to, const void* host, size_t bytes) {
-  check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, stream_), "copy to the card");
+  check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, stream_), "copy to the GPU");
   synchronize();  // the caller may now change its buffer
 }
 
-// The buffers go round, so the host gathers a step of up to 128 MiB while the card runs the one before.
+// The buffers go round, so the host gathers a step of up to 128 MiB while the GPU runs the one before.
 // The copies are in the step's own stream, which is what keeps them from overwriting a batch in use.
 void Stream::stage(void* to, size_t bytes, const std::function<void(void*)>& fill) {
   constexpr size_t kBuffers = 8;
@@ -107,30 +123,31 @@ void Stream::stage(void* to, size_t bytes, const std::function<void(void*)>& fil
     check(cudaMallocHost(&memory, kMostStagedBytes), "pin host memory");
     staging_.push_back({owned(memory, cudaFreeHost), make_event(cudaEventDisableTiming)});
   } else {
-    staging_.push_back(staging_.front()), staging_.pop_front();
+    staging_.push_back(staging_.front());
+    staging_.pop_front();
     check_wait(cudaEventSynchronize(staging_.back().copied.get()));
   }
   const Staging& buffer = staging_.back();
   fill(buffer.memory.get());
-  check(cudaMemcpyAsync(to, buffer.memory.get(), bytes, cudaMemcpyHostToDevice, stream_), "copy to the card");
+  check(cudaMemcpyAsync(to, buffer.memory.get(), bytes, cudaMemcpyHostToDevice, stream_), "copy to the GPU");
   check(cudaEventRecord(buffer.copied.get(), stream_), "record an event");
 }
 
 std::function<void(void*)> Stream::download(const void* from, size_t bytes) {
   std::shared_ptr<void> staging;
-  if (bytes > kMostPinnedBytes) {
+  if (bytes > kMaxPinnedBytes) {
     staging = std::make_shared<std::byte[]>(bytes);
   } else {
     const auto idle = [](const std::shared_ptr<void>& buffer) { return buffer.use_count() == 1; };
     if (std::none_of(pinned_.begin(), pinned_.end(), idle)) {
       void* memory = nullptr;
-      check(cudaMallocHost(&memory, kMostPinnedBytes), "pin host memory");
+      check(cudaMallocHost(&memory, kMaxPinnedBytes), "pin host memory");
       pinned_.push_back(owned(memory, cudaFreeHost));
     }
     staging = *std::find_if(pinned_.begin(), pinned_.end(), idle);
   }
   const auto done = make_event(cudaEventDisableTiming);
-  check(cudaMemcpyAsync(staging.get(), from, bytes, cudaMemcpyDeviceToHost, stream_), "copy from the card");
+  check(cudaMemcpyAsync(staging.get(), from, bytes, cudaMemcpyDeviceToHost, stream_), "copy from the GPU");
   check(cudaEventRecord(done.get(), stream_), "record an event");
   return [=, this](void* host) {
     check_wait(cudaEventSynchronize(done.get()));
@@ -141,7 +158,7 @@ std::function<void(void*)> Stream::download(const void* from, size_t bytes) {
 void Stream::synchronize() { check_wait(cudaStreamSynchronize(stream_)); }
 
 void Stream::check_wait(cudaError_t status) const {
-  require(!abandoned_, "the work queued on ", card_.name, " was aborted");
+  require(!abandoned_, "the work queued on ", properties_.name, " was aborted");
   check(status, "run the queued work");
 }
 
@@ -169,7 +186,8 @@ std::function<void()> Stream::capture(const std::function<void()>& step) {
 }
 
 float Stream::time(const std::function<void()>& work) {
-  const auto start = make_event(cudaEventDefault), stop = make_event(cudaEventDefault);
+  const auto start = make_event(cudaEventDefault);
+  const auto stop = make_event(cudaEventDefault);
   check(cudaEventRecord(start.get(), stream_), "record an event");
   work();
   check(cudaEventRecord(stop.get(), stream_), "record an event");
@@ -180,10 +198,13 @@ float Stream::time(const std::function<void()>& work) {
 }
 
 double Stream::burn() {
-  constexpr int kThreads = 16 * kWarp, kRounds = 2048;
+  constexpr int kThreads = 16 * kWarp;
+  constexpr int kRounds = 2048;
   const auto sink = scratch<float>(1);
-  const double flops = 2.0 * 16 * 8 * 16 * Burn::kChains * kRounds * kThreads / kWarp * sm_count();
-  launch(burn_kernel, sm_count(), kThreads, 0, {kRounds, sink.get()}, {0, flops});
+  const int fmas_per_thread = has_bf16_mma() ? 16 * 8 * 16 / kWarp : 1;
+  const double flops = 2.0 * fmas_per_thread * Burn::kChains * kRounds * kThreads * sm_count();
+  const auto kernel = has_bf16_mma() ? burn_kernel : burn_fp32_kernel;
+  launch(kernel, sm_count(), kThreads, 0, {kRounds, sink.get()}, {0, flops});
   return flops;
 }
 

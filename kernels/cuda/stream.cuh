@@ -1,4 +1,4 @@
-// A card and its stream: memory, typed launches and graph capture.
+// A GPU and its stream: memory, typed launches and graph capture.
 #pragma once
 
 #include <algorithm>
@@ -16,14 +16,15 @@ void check(cudaError_t status, const char* what);
 
 class Stream : public Backend {
  public:
+  // Throws, with the cause and the remedy, if that GPU cannot be used.
   explicit Stream(int index);
-  // A card on paper, without a stream.
-  explicit Stream(const cudaDeviceProp& card) : card_(card) {}
+  // A dry run has the properties of a GPU, and no stream.
+  explicit Stream(const cudaDeviceProp& properties) : properties_(properties) {}
   ~Stream() override;
 
-  std::string name() const override { return card_.name; }
+  std::string name() const override { return properties_.name; }
   bool is_cuda() const override { return true; }
-  DType fastest_type() const override { return DType::kBf16; }
+  DType fastest_type() const override { return has_bf16_mma() ? DType::kBf16 : DType::kF32; }
 
   std::shared_ptr<void> allocate(size_t bytes) override;
   void zero(void* to, size_t bytes) override;
@@ -43,7 +44,7 @@ class Stream : public Backend {
     });
   }
 
-  // How many blocks of a kernel the card holds at once: the grid of a persistent kernel.
+  // How many blocks of a kernel the GPU holds at once: the grid of a persistent kernel.
   // It also grants the kernel its shared memory, which a launch needs above 48 KB.
   // The environment variable CONMATCH_MAX_BLOCKS caps the result, so that such kernels loop on small shapes.
   template <class Params>
@@ -63,11 +64,13 @@ class Stream : public Backend {
 
   bool is_real() const { return stream_ != nullptr; }
   int index() const { return index_; }
-  int sm_count() const { return card_.multiProcessorCount; }
+  int sm_count() const { return properties_.multiProcessorCount; }
   // Whether the GPU has bf16 tensor cores and cp.async, which came with compute capability 8.0.
-  bool has_bf16_mma() const { return !is_real() || card_.major >= 8; }
+  bool has_bf16_mma() const { return !is_real() || properties_.major >= 8; }
   // The most shared memory that a block may opt in to. A dry run has an H100's.
-  size_t max_shared_bytes() const { return is_real() ? card_.sharedMemPerBlockOptin : size_t{227} << 10; }
+  size_t max_shared_bytes() const {
+    return is_real() ? properties_.sharedMemPerBlockOptin : size_t{227} << 10;
+  }
   cudaStream_t handle() const { return stream_; }
 
  private:
@@ -76,7 +79,7 @@ class Stream : public Backend {
   void check_wait(cudaError_t status) const;
 
   int index_ = 0;
-  cudaDeviceProp card_{};
+  cudaDeviceProp properties_{};
   cudaStream_t stream_ = nullptr;
   int max_blocks_ = max_blocks_from_environment();
   size_t bytes_held_ = 0;

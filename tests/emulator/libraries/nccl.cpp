@@ -119,7 +119,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int count, ncclUniqueId id, int rank) {
   const std::string name(id.internal, strnlen(id.internal, sizeof id.internal));
   if (!name.starts_with(kIdPrefix)) return refuse(ncclInvalidArgument, "the id is not from ncclGetUniqueId");
-  if (rank < 0 || rank >= count || count > Peers::kMostRanks) {
+  if (rank < 0 || rank >= count || count > Peers::kMaxRanks) {
     return refuse(ncclInvalidArgument, text("there can be no rank ", rank, " of ", count));
   }
   if (const cudaError_t error = forbid_during_capture("ncclCommInitRank")) {

@@ -29,7 +29,7 @@ struct Peers::Seat {
 struct Peers::Room {
   std::atomic<int> joined;
   std::atomic<uint32_t> bell;  // a futex, changed whenever a seat has news
-  Seat seats[kMostRanks];
+  Seat seats[kMaxRanks];
 };
 
 namespace {

@@ -12,7 +12,7 @@ namespace conmatch::emulator {
 
 class Peers {
  public:
-  static constexpr int kMostRanks = 64;
+  static constexpr int kMaxRanks = 64;
   static constexpr size_t kPieceBytes = 1 << 16;
   using Piece = std::span<const std::byte>;
 

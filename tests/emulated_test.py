@@ -37,8 +37,8 @@ class EmulatedTest(ProgramTest):
         plans = tomllib.loads((self.folder / "bf16/config.toml").read_text())["plans"]
         self.assertEqual({kernel[:3] for job, kernel in plans.items() if "matmul" not in job}, {"mma"})
 
-        # The cache spares the races. Neither it nor the order of warps nor missing libraries change a byte.
-        self.environment |= {"CONMATCH_WARP_ORDER": "reversed", "CONMATCH_EMULATOR_NO_LIBRARIES": "1"}
+        # The cache spares the races. Neither it nor the order of warps changes a byte.
+        self.environment["CONMATCH_WARP_ORDER"] = "reversed"
         again = self.train("again", "--device", "cuda")
         self.assertLess(again["mma"], counts["mma"])
         self.assertEqual(again["graph_launches"], 6)  # all but the first step of each stage

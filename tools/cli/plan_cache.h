@@ -1,4 +1,5 @@
-// The winners of the plan races, kept for each model of card so that later runs use the same kernels.
+// The kernels that autotuning chose, kept so that later runs use the same ones. The fastest kernel may change
+// with the model of GPU, the driver, cuDNN and the build of this program, so each combination has its file.
 #pragma once
 
 #include "ssl/trainer.h"

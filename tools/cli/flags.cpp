@@ -6,7 +6,7 @@
 namespace conmatch {
 namespace {
 
-constexpr int kFailed = 1, kWrongUsage = 2, kMostThreads = 1024;
+constexpr int kFailed = 1, kWrongUsage = 2, kMaxThreads = 1024;
 
 // Most flags of `train` are shorthand for --set.
 struct Flag {
@@ -57,7 +57,7 @@ void add_setting_flags(CLI::App& command, std::span<const Flag> flags, Table& se
 void add_threads_flag(CLI::App& command) {
   command
       .add_option_function<int>("--threads", set_threads, "CPU threads; results do not depend on it [all]")
-      ->check(CLI::Range(1, kMostThreads).description(""))
+      ->check(CLI::Range(1, kMaxThreads).description(""))
       ->type_name("N");
 }
 

@@ -8,7 +8,7 @@
 namespace conmatch {
 
 struct LoadedModel {
-  std::string notices;
+  std::string warnings;
   ModelFile file;
   Device device;
   DType precision;
@@ -17,8 +17,10 @@ struct LoadedModel {
 
   explicit LoadedModel(const ModelRequest& request)
       : file(ModelFile::read(request.path)),
-        device(open_backend(request.device, notices)),
-        precision(precision_of(request.precision, device.backend())) {}
+        device(open_backend(request.device, warnings)),
+        precision(precision_of(request.precision, device.backend())) {
+    fputs(warnings.c_str(), stderr);
+  }
 
   Fit fit() const {
     return {.height = file.task.height, .width = file.task.width, .channels = file.task.channels};
@@ -26,8 +28,7 @@ struct LoadedModel {
   // Says what ran where, and keeps the plans.
   void finish(const std::string& done) {
     cache.on_save();
-    fputs(text(notices, done, " on the ", device.backend().name(), " in ", name_of(precision), "\n").c_str(),
-          stderr);
+    fputs(text(done, " on the ", device.backend().name(), " in ", name_of(precision), "\n").c_str(), stderr);
   }
 };
 

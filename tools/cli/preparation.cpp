@@ -13,8 +13,10 @@ Preparation::Preparation(Team& team, Device& device, DType precision, Outset out
   data_ = load_data(requested_data(of_data, outset_.fit));
   if (team.leads()) list_skipped(data_);
   fingerprints_ = data_.fingerprints();
-  if (pretrained)
-    start_ = pretrained->start_for(data_), fingerprints_["init_weights"] = pretrained->fingerprint();
+  if (pretrained) {
+    start_ = pretrained->start_for(data_);
+    fingerprints_["init_weights"] = pretrained->fingerprint();
+  }
   if (!start_.normalization) start_.normalization = data_.normalization();
   if (pretrained && pretrained->imagenet && data_.train.height < 64 && !outset_.given.contains("size"))
     notices += "note: ImageNet weights do much better on larger images; try --size 64 or more\n";

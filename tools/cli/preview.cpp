@@ -10,7 +10,7 @@
 namespace conmatch {
 namespace {
 
-constexpr int kMostRows = 12, kTallest = 2048, kSmallestTile = 64, kGap = 4;
+constexpr int kMaxRows = 12, kTallest = 2048, kSmallestTile = 64, kGap = 4;
 constexpr std::pair<Strength, int> kColumns[] = {
     {Strength::kClean, 1}, {Strength::kWeak, 3}, {Strength::kStrong, 6}};
 
@@ -67,7 +67,7 @@ int preview_command(const PreviewRequest& request) {
   Settings settings(request.settings);
   const Dataset data = load_requested(settings);
   const ImageSet set = data.train.subset(
-      choose_rows(data, std::min({kMostRows, kTallest / data.train.height, data.train.size()})));
+      choose_rows(data, std::min({kMaxRows, kTallest / data.train.height, data.train.size()})));
   write_file(request.out, encode_png(draw_sheet(set, !request.no_flip)));
 
   std::string legend = text(request.out.string(), ": each row has an image, ", kColumns[1].second,

@@ -1,11 +1,25 @@
 #include "tools/cli/request.h"
 
+#include <unistd.h>
+
 #include <charconv>
 
+#include "kernels/cuda/hardware.h"
 #include "ssl/observers/diagnostics.h"
 #include "ssl/recipes.h"
 
 namespace conmatch {
+namespace {
+
+// The line is bold and yellow on a terminal.
+std::string unused_gpu_warning(const std::string& cause) {
+  const std::string line = text("WARNING: using the CPU, which is far slower, although a GPU is present; ",
+                                cause, " (--device cpu silences this)");
+  const bool coloured = isatty(STDERR_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
+  return coloured ? text("\033[1;33m", line, "\033[0m\n") : line + "\n";
+}
+
+}  // namespace
 
 Config requested_config(const TrainRequest& request) {
   Config config;
@@ -64,16 +78,20 @@ void use_device_settings(Settings& settings, Backend& backend) {
   backend.plans.preferred = plan == "auto" ? "" : plan;
 }
 
-std::unique_ptr<Backend> open_backend(const std::string& choice, std::string& notices) {
+std::unique_ptr<Backend> open_backend(const std::string& choice, std::string& warnings, std::string* notes) {
   if (choice == "cpu") return open_cpu();
   if (choice == "cuda") return open_cuda(0);
   if (choice == "auto") {
     try {
       return open_cuda(0);
+    } catch (const UsageError&) {
+      throw;
+    } catch (const cuda::NoGpuError& error) {
+      if (notes != nullptr) *notes += text("note: using the CPU; ", error.what(), "\n");
     } catch (const Error& error) {
-      notices += text("note: using the CPU; ", error.what(), "\n");
-      return open_cpu();
+      warnings += unused_gpu_warning(error.what());
     }
+    return open_cpu();
   }
   constexpr std::string_view kPrefix = "cuda:";
   const char* end = choice.data() + choice.size();
@@ -89,7 +107,11 @@ DType precision_of(const std::string& choice, const Backend& backend) {
   if (choice == "auto") return backend.fastest_type();
   require<UsageError>(choice == "bf16" || choice == "fp32", "unknown precision '", choice,
                       "'; the choices are auto, bf16, fp32");
-  return choice == "bf16" ? DType::kBf16 : DType::kF32;
+  if (choice == "fp32") return DType::kF32;
+  require(!backend.is_cuda() || backend.fastest_type() == DType::kBf16, backend.name(),
+          " has no bf16, which needs compute capability 8.0; use --precision fp32, or another device for a ",
+          "run that began in bf16");
+  return DType::kBf16;
 }
 
 }  // namespace conmatch

@@ -21,9 +21,12 @@ void list_skipped(const Dataset& data);
 void use_run_settings(Settings& settings);
 // Puts `device` and `precision` in force, and gives the back end the kernel that `plan` prefers.
 void use_device_settings(Settings& settings, Backend& backend);
-// `choice` is auto, cpu, cuda or cuda:N. With auto, a line in `notices` says why a GPU was not chosen.
-std::unique_ptr<Backend> open_backend(const std::string& choice, std::string& notices);
-// `choice` is auto, bf16 or fp32.
+// `choice` is auto, cpu, cuda or cuda:N, and only auto falls back to the CPU. If it passes over a GPU, a line
+// with the cause and the remedy is added to `warnings`, which the caller must print before any long work.
+// If the machine has no GPU, a line is added to `notes` instead, unless that is null.
+std::unique_ptr<Backend> open_backend(const std::string& choice, std::string& warnings,
+                                      std::string* notes = nullptr);
+// `choice` is auto, bf16 or fp32. Throws for bf16 on a GPU that lacks it.
 DType precision_of(const std::string& choice, const Backend& backend);
 
 }  // namespace conmatch

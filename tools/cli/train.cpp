@@ -42,20 +42,19 @@ Placement placement_for(TrainRequest& request) {
   require<UsageError>(place.ranks.count == 1, "--gpus starts ranks, and ", place.launcher,
                       " has done so already");
   require<UsageError>(device == "auto" || device == "cuda", "--gpus cannot go with --device ", device,
-                      "; choose cards with CUDA_VISIBLE_DEVICES, and start ranks on CPUs with mpirun");
+                      "; choose GPUs with CUDA_VISIBLE_DEVICES, and start ranks on CPUs with mpirun");
   request.settings["device"] = "cuda";
   return request.gpus > 1 ? start_ranks(request.gpus) : place;
 }
 
-// Each rank takes the card of its place on the machine, unless the launcher shows it only its own.
+// Each rank takes the GPU of its place on the machine, unless the launcher shows it only its own.
 std::unique_ptr<Backend> backend_for(const Placement& place, int neighbours, const std::string& choice,
-                                     std::string& notices) {
-  const int cards =
-      place.ranks.count > 1 && (choice == "auto" || choice == "cuda") ? count_cuda_devices() : 0;
-  if (cards > 0) return open_cuda(cards == 1 && place.launcher != "--gpus" ? 0 : place.local.rank);
+                                     std::string& warnings, std::string& notices) {
+  const int gpus = place.ranks.count > 1 && (choice == "auto" || choice == "cuda") ? count_cuda_devices() : 0;
+  if (gpus > 0) return open_cuda(gpus == 1 && place.launcher != "--gpus" ? 0 : place.local.rank);
   if (neighbours > 1 && threads() == static_cast<int>(std::thread::hardware_concurrency()))
     set_threads(std::max(1, threads() / neighbours));
-  return open_backend(choice, notices);
+  return open_backend(choice, warnings, &notices);
 }
 
 void require_same_on_all_ranks(Team& team, Table facts) {
@@ -107,14 +106,23 @@ std::string target_line(const Milestone& target) {
 int run_rank(Team& team, const TrainRequest& request, Config config) {
   std::optional<RunLock> lock;
   Config stored;
-  if (team.leads()) lock.emplace(request.out), stored = RunFolder::stored_config(request.out);
+  if (team.leads()) {
+    lock.emplace(request.out);
+    stored = RunFolder::stored_config(request.out);
+  }
   const Table continued =
       parse_toml(team.broadcast(toml_table("run", stored[""])), "the run's settings")["run"];
   const int ranks = team.place.ranks.count, neighbours = team.count_neighbours();
   Table& given = config[""];
   std::string notices;
-  Device device(backend_for(team.place, neighbours, given.emplace("device", "auto").first->second, notices));
+  std::string warnings;
+  const std::string choice = given.emplace("device", "auto").first->second;
+  Device device(backend_for(team.place, neighbours, choice, warnings, notices));
+  if (team.leads()) fmt::print(stderr, "{}", warnings);
   Backend& backend = device.backend();
+  require(!backend.is_cuda() || backend.bytes_free() > 0, backend.name(),
+          " is too full to train on; stop the programs that use it, which nvidia-smi lists, or choose ",
+          "another GPU with --device cuda:N");
   const auto bytes_free = [&] { return backend.bytes_free() / (backend.is_cuda() ? 1 : neighbours); };
 
   // A run keeps the precision and the plans that it began with.

@@ -24,14 +24,25 @@ std::vector<std::string> devices_for(const TrainRequest& request) {
   require<UsageError>(any || request.gpus == 0, "--gpus cannot go with --device ", choice);
   std::vector<std::string> cards(choice == "cpu" ? 0 : count_cuda_devices());
   for (size_t i = 0; i < cards.size(); ++i) cards[i] = text("cuda:", i);
+  if (request.gpus > 0 && cards.empty()) {
+    try {
+      open_cuda(0);
+    } catch (const Error& error) {
+      fail("--gpus asks for ", request.gpus, ", and 0 are usable; ", error.what());
+    }
+  }
   require(std::cmp_less_equal(request.gpus, cards.size()), "--gpus asks for ", request.gpus, ", and ",
           cards.size(), " are usable");
   if (request.gpus > 0) cards.resize(request.gpus);
   if (any && !cards.empty()) return cards;
-  if (choice == "auto") return {"cpu"};
+  std::string notices;
+  if (choice == "auto") {
+    open_backend(choice, notices);  // The runs are told to use the CPU, so none of them would warn.
+    std::cerr << notices;
+    return {"cpu"};
+  }
 
   std::vector<std::string> named = items_of("device", choice);
-  std::string notices;
   for (const std::string& name : named) {
     if (std::ranges::count(cards, name) == 0)
       open_backend(name, notices);  // which says what is wrong with it

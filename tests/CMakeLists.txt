@@ -103,6 +103,22 @@ target_compile_options(conmatch-tests-emulated_program PRIVATE -O0)
 conmatch_add_suites(conmatch-tests-emulated cuda vectors reference ops conv training methods bench plans traffic)
 set_property(TEST methods-cuda APPEND PROPERTY ENVIRONMENT CONMATCH_TEST_BRIEF=1)
 conmatch_add_script(emulated)
+
+# A user's first minute: the GPU and its driver, the libraries, and the build.
+add_executable(conmatch-probe support/probe.cpp ../kernels/no_cuda.cpp ../kernels/cuda/hardware.cpp ../kernels/cuda/library.cpp)
+target_link_libraries(conmatch-probe PRIVATE conmatch_options ${CMAKE_DL_LIBS})
+target_include_directories(conmatch-probe SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_options(conmatch-probe PRIVATE -O0)
+add_library(conmatch_stream_test OBJECT stream_test.cpp)  # It alone has a kernel, and needs the emulator's headers.
+target_link_libraries(conmatch_stream_test PRIVATE conmatch_emulator conmatch_doctest)
+target_compile_options(conmatch_stream_test PRIVATE -O0)
+target_sources(conmatch-tests-emulated_program PRIVATE $<TARGET_OBJECTS:conmatch_stream_test>)
+conmatch_add_suites(conmatch-tests-emulated cuda stream)
+foreach(script gpu_faults libraries toolkit)
+  conmatch_add_script(${script})
+  set_property(TEST ${script} APPEND PROPERTY ENVIRONMENT CONMATCH_CMAKE=${CMAKE_COMMAND} CXX=${CMAKE_CXX_COMPILER})
+endforeach()
+
 if(CONMATCH_NCCL_INCLUDE)
   target_sources(conmatch-tests-emulated_program PRIVATE nccl_test.cpp)
   conmatch_add_suites(conmatch-tests-emulated cuda nccl)

@@ -30,34 +30,41 @@ struct Params {
   ActivatedInput wgrad_input{};
   Bf16* source_copy = nullptr;       // optional; receives the source after its prologue
   const uint4* weights = nullptr;    // [n-slice][k / 16][tap][kWeightTile]
-  float* partial_sums = nullptr;     // optional, [blockIdx.x][conv warp][2][result channels]
+  float* partial_sums = nullptr;     // optional, [blockIdx.x][tile][2][result channels]
   float* partial_weights = nullptr;  // [blockIdx.x][tap][in][out]
-  float* partial_bias = nullptr;     // [blockIdx.x][loader warp][out]
+  float* partial_bias = nullptr;     // [blockIdx.x][blockIdx.y][out]
 };
 
-// A block has a loader warp for each of its `kTilesPerBlock` output tiles, and two more kinds of warp.
-//
-// With `kResultSlices`, a conv warp for each tile computes so many n-slices, from kResultSlices * blockIdx.y
-// on. With `kWeightWarps`, so many wgrad warps sum the weight gradient between n-slice blockIdx.y of the input
-// and k-slice blockIdx.z of the output. A block with both needs a layer whose output is one k-slice.
-template <class ThePass, int kKernel, int kKSlice, int kResultSlices, int kWeightWarps = 0,
-          int kTilesPerBlock = 4>
+// The warps of a block. Each of its output tiles has a loader warp.
+struct Warps {
+  int tiles = 4;
+  // The conv warps of each tile, and the n-slices that each of them computes. They start at blockIdx.y.
+  int conv_per_tile = 1;
+  int n_slices = 1;
+  // Wgrad warps sum the weight gradient between n-slice blockIdx.y of the input and k-slice blockIdx.z of the
+  // output. A block that also has conv warps needs a layer whose output is one k-slice.
+  int wgrad = 0;
+};
+
+template <class ThePass, int kKernel, int kKSlice, Warps kWarps>
 struct Config {
   using Pass = ThePass;
   using Halo = HaloTile<kKernel, kKSlice>;
   using InputTile = HaloTile<1, kNSlice>;  // the other factor of the weight gradient
 
-  static constexpr int kNSlices = kResultSlices;
-  static constexpr int kTiles = kTilesPerBlock;
-  static constexpr bool kHasConv = kNSlices > 0;
-  static constexpr bool kHasWgrad = kWeightWarps > 0;
-  static constexpr int kConvWarps = kHasConv ? kTiles : 0;
-  static constexpr int kWgradWarps = kWeightWarps;
+  static constexpr int kTiles = kWarps.tiles;
+  static constexpr int kConvWarpsPerTile = kWarps.conv_per_tile;
+  static constexpr int kWarpNSlices = kWarps.n_slices;
+  static constexpr int kNSlices = kConvWarpsPerTile * kWarpNSlices;
+  static constexpr int kConvWarps = kTiles * kConvWarpsPerTile;
+  static constexpr int kWgradWarps = kWarps.wgrad;
   static constexpr int kThreads = (kConvWarps + kWgradWarps + kTiles) * kWarp;
+  static constexpr bool kHasConv = kConvWarps > 0;
+  static constexpr bool kHasWgrad = kWgradWarps > 0;
   static_assert(kNSlices <= 1 || !kHasWgrad);
 
-  // Two blocks share a multiprocessor where no warp has more than 72 accumulators.
-  static constexpr bool kFewAccumulators = kNSlices <= 1 && (!kHasWgrad || Halo::kVecs <= kWgradWarps);
+  // Two small blocks share a multiprocessor, where no warp has more than 72 accumulators.
+  static constexpr bool kFewAccumulators = kWarpNSlices == 1 && (!kHasWgrad || Halo::kVecs <= kWgradWarps);
   static constexpr int kMinBlocksPerSm = kFewAccumulators && kThreads <= 256 ? 2 : 1;
   static constexpr int kRegisters = 65536 / kThreads / kMinBlocksPerSm;
 
@@ -73,7 +80,6 @@ struct Config {
     uint4 epilogue_inputs[kTiles][std::max(Pass::Epilogue::kInputs * kNSlices * kTile * kWarp, 1)];
   };
 
-  HOST_DEVICE static int block_tiles(const Params<Pass>& p) { return (p.tiles.count + kTiles - 1) / kTiles; }
   // The k-iterations of each block tile.
   HOST_DEVICE static int k_iterations(const Params<Pass>& p) {
     return kHasWgrad ? 1 : (p.source.channels + kKSlice - 1) / kKSlice;

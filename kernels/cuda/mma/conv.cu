@@ -33,30 +33,30 @@ bool first_that_fits(const Stream& stream, const auto& use) {
 
 bool select_fprop(const Stream& stream, const ConvShape& s, MmaTile tile, const auto& use) {
   if (tile == MmaTile::kWide) {
-    return s.kernel == 3 && s.out > kNSlice && first_that_fits<Config<Fprop, 3, 32, 2>>(stream, use);
+    return s.kernel == 3 && s.out > kNSlice && first_that_fits<Config<Fprop, 3, 32, Warps{.conv_per_tile = 2}>>(stream, use);
   }
   if (tile == MmaTile::kFused) return false;
-  if (s.kernel == 1) return first_that_fits<Config<Fprop, 1, 16, 1>>(stream, use);
-  if (s.in <= 16) return first_that_fits<Config<Fprop, 3, 16, 1>>(stream, use);
-  return first_that_fits<Config<Fprop, 3, 32, 1>>(stream, use);
+  if (s.kernel == 1) return first_that_fits<Config<Fprop, 1, 16, Warps{}>>(stream, use);
+  if (s.in <= 16) return first_that_fits<Config<Fprop, 3, 16, Warps{}>>(stream, use);
+  return first_that_fits<Config<Fprop, 3, 32, Warps{}>>(stream, use);
 }
 
 bool select_fused(const Stream& stream, const ConvShape& s, const auto& use) {
-  if (s.kernel == 1) return s.out <= 32 && first_that_fits<Config<Dgrad, 1, 32, 1, 4, 2>>(stream, use);
+  if (s.kernel == 1) return s.out <= 32 && first_that_fits<Config<Dgrad, 1, 32, Warps{.tiles = 2, .wgrad = 4}>>(stream, use);
   if (s.out <= 32) {
-    return first_that_fits<Config<Dgrad, 3, 32, 1, 4>, Config<Dgrad, 3, 32, 1, 4, 2>>(stream, use);
+    return first_that_fits<Config<Dgrad, 3, 32, Warps{.wgrad = 4}>, Config<Dgrad, 3, 32, Warps{.tiles = 2, .wgrad = 4}>>(stream, use);
   }
-  return s.out <= 64 && first_that_fits<Config<Dgrad, 3, 64, 1, 8>>(stream, use);
+  return s.out <= 64 && first_that_fits<Config<Dgrad, 3, 64, Warps{.wgrad = 8}>>(stream, use);
 }
 
 bool select_dgrad(const Stream& stream, const ConvShape& s, MmaTile tile, const auto& use) {
-  if (tile == MmaTile::kWide) return s.in > kNSlice && first_that_fits<Config<Dgrad, 3, 32, 2>>(stream, use);
-  return first_that_fits<Config<Dgrad, 3, 16, 1>>(stream, use);
+  if (tile == MmaTile::kWide) return s.in > kNSlice && first_that_fits<Config<Dgrad, 3, 32, Warps{.conv_per_tile = 2}>>(stream, use);
+  return first_that_fits<Config<Dgrad, 3, 16, Warps{}>>(stream, use);
 }
 
 bool select_wgrad(const Stream& stream, const ConvShape& s, const auto& use) {
-  if (s.out <= 32) return first_that_fits<Config<Dgrad, 3, 32, 0, 4>>(stream, use);
-  return first_that_fits<Config<Dgrad, 3, 64, 0, 4>, Config<Dgrad, 3, 32, 0, 4>>(stream, use);
+  if (s.out <= 32) return first_that_fits<Config<Dgrad, 3, 32, Warps{.conv_per_tile = 0, .wgrad = 4}>>(stream, use);
+  return first_that_fits<Config<Dgrad, 3, 64, Warps{.conv_per_tile = 0, .wgrad = 4}>, Config<Dgrad, 3, 32, Warps{.conv_per_tile = 0, .wgrad = 4}>>(stream, use);
 }
 
 constexpr auto kIgnore = [](auto) {};
@@ -74,7 +74,9 @@ class Layer {
     if (C::kHasWgrad) grid.z = ceil_div(p.source.channels, C::Halo::kChannels);
     const int resident =
         stream_.resident_blocks(conv_kernel<C>, C::kThreads, sizeof(typename C::Shared), C::kMinBlocksPerSm);
-    const int parts = std::clamp(resident / static_cast<int>(grid.y * grid.z), 1, C::block_tiles(p));
+    const int wanted = std::max(resident / static_cast<int>(grid.y * grid.z), 1);
+    p.tiles.per_block = std::max(ceil_div(p.tiles.count, wanted), C::kTiles);
+    const int parts = ceil_div(p.tiles.count, p.tiles.per_block);
     grid.x = parts;
 
     const ConvShape& s = layer_.s;
@@ -88,7 +90,7 @@ class Layer {
     }
     if (C::kHasWgrad) {
       reduce_.weights = Partials(stream_, parts, static_cast<int>(layer_.weights()), gradients->d_weight);
-      reduce_.bias = Partials(stream_, parts * C::kTiles, s.out, gradients->d_bias);
+      reduce_.bias = Partials(stream_, parts * static_cast<int>(grid.y), s.out, gradients->d_bias);
       p.partial_weights = reduce_.weights.values.get();
       p.partial_bias = reduce_.bias.values.get();
       const bool epilogue_reads_x = C::kHasConv && p.wgrad_input.has_prologue();

@@ -21,7 +21,8 @@ struct Tiled : Params<typename C::Pass> {};
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kMinBlocksPerSm) conv_kernel(const Tiled<C> p) {
   auto& shared = *shared_memory<typename C::Shared>();
-  const int warp = static_cast<int>(threadIdx.x / kWarp);
+  // The broadcast tells the compiler that a warp's role, and all that follows from it, is uniform.
+  const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarp), 0);
   constexpr int kFirstLoader = C::kConvWarps + C::kWgradWarps;
   if (warp >= kFirstLoader) {
     LoaderWarp<C>(p, shared, warp - kFirstLoader).run();

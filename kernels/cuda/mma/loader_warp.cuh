@@ -21,16 +21,17 @@ class LaneLoader {
     inside_ = 0;
 #pragma unroll
     for (int load = 0; load < Halo::kLoads; ++load) {
-      const bool is_inside = Halo::exists(load, pixel()) & tiles_.contains(tiles_.keep_if(exists, tile), offset(load));
+      const bool is_inside = Halo::exists(load, pixel()) & tiles_.contains(tile, offset(load));
       inside_ |= is_inside ? 1U << load : 0;
     }
+    if (!exists) inside_ = 0;
 #pragma unroll
     for (int load = 0; load < kInFlight; ++load) issue(load);
   }
 
   // Loads the rest, and stores all of it. Padding stays zero, since it comes after the activation.
-  // `visit(value, at, is_inside)` sees each of the output tile's own pixels, and its place in the tensor.
-  __device__ void finish(uint4* halo, const auto& visit) {
+  // Unless `copy` is null, the output tile's own pixels are also written to that tensor.
+  __device__ void finish(uint4* halo, Bf16* copy) {
     const typename Source::Prologue prologue(source_, channel_);
 #pragma unroll
     for (int first = 0; first < Halo::kLoads; first += kBatch) {
@@ -48,7 +49,7 @@ class LaneLoader {
       }
       each_load([&](int load, const Raw& raw) {
         if (Halo::exists(load, pixel())) halo[vec() * Halo::kPlane + Halo::place(offset(load))] = raw[0];
-        if (load < Halo::kInnerLoads) visit(raw[0], at(load), is_inside(load));
+        if (load < Halo::kInnerLoads && copy != nullptr && is_inside(load)) store_global(copy + at(load), raw[0]);
       });
       each_load([&](int load, const Raw&) {
         if (load + kInFlight < Halo::kLoads) issue(load + kInFlight);
@@ -110,33 +111,28 @@ class LoaderWarp {
 
   __device__ void run() {
     const int k_iterations = C::k_iterations(p_);
-    const int stride = static_cast<int>(gridDim.x);
     int iteration = 0;
-    source_.start(tile_of(static_cast<int>(blockIdx.x)), C::first_source_channel(0));
-    for (int block_tile = static_cast<int>(blockIdx.x); block_tile < C::block_tiles(p_); block_tile += stride) {
-      const TileCoord tile = tile_of(block_tile);
-      const TileCoord next = tile_of(block_tile + stride);
+    source_.start(p_.tiles.own(warp_), C::first_source_channel(0));
+    for (int first = 0; first < p_.tiles.own_count(); first += C::kTiles) {
+      const int tile = first + warp_;
       for (int k = 0; k < k_iterations; ++k, ++iteration) {
         if (iteration < k_iterations || k_iterations > 2) copy_weights(k, iteration);
-        if constexpr (C::kHasWgrad) source_.prefetch(next, C::first_source_channel(k));
-        store_source(shared_.halo[iteration % 2][warp_]);
-        if constexpr (C::kHasWgrad) load_wgrad_input(tile, next, shared_.wgrad_input[iteration % 2][warp_]);
+        if constexpr (C::kHasWgrad) source_.prefetch(p_.tiles.own(tile + C::kTiles), C::first_source_channel(k));
+        source_.finish(shared_.halo[iteration % 2][warp_], source_copy());
+        if constexpr (C::kHasWgrad) load_wgrad_input(tile, shared_.wgrad_input[iteration % 2][warp_]);
         const bool is_last = k + 1 == k_iterations;
-        source_.start(tile_of(is_last ? block_tile + stride : block_tile), C::first_source_channel(is_last ? 0 : k + 1));
+        source_.start(p_.tiles.own(is_last ? tile + C::kTiles : tile), C::first_source_channel(is_last ? 0 : k + 1));
         cp_async_wait_all();
         named_barrier<C::kThreads>();  // This stage is full, and the other one is free.
       }
     }
     named_barrier<C::kThreads>();  // The other warps end each k-iteration with a barrier.
-    if constexpr (C::kHasWgrad) store_bias();
   }
 
  private:
   using Source = typename C::Pass::Source;
   // The loads in flight take about half of the registers.
   static constexpr int kAhead = C::kRegisters < 160 ? 16 / Source::kArrays : 16;
-
-  __device__ TileCoord tile_of(int block_tile) const { return p_.tiles[block_tile * C::kTiles + warp_]; }
 
   __device__ void copy_weights(int k, int iteration) const {
     constexpr int kThreads = C::kTiles * kWarp;
@@ -155,41 +151,20 @@ class LoaderWarp {
     }
   }
 
-  // Every n-slice loads the same source. The first one also writes the copy, and the last one sums the bias.
-  __device__ bool sums_bias() const { return C::kHasWgrad && blockIdx.y == gridDim.y - 1; }
+  // Every n-slice loads the same source, and the first one writes the copy.
+  __device__ Bf16* source_copy() const { return Source::kArrays > 1 && blockIdx.y == 0 ? p_.source_copy : nullptr; }
 
-  __device__ void store_source(uint4* halo) {
-    const bool writes_copy = Source::kArrays > 1 && p_.source_copy != nullptr && blockIdx.y == 0;
-    source_.finish(halo, [&](const uint4& value, int at, bool is_inside) {
-      if (writes_copy && is_inside) store_global(p_.source_copy + at, value);
-      if (sums_bias()) bias_ = bias_ + unpack(value);
-    });
-  }
-
-  __device__ void load_wgrad_input(const TileCoord& tile, const TileCoord& next, uint4* to) const {
+  __device__ void load_wgrad_input(int tile, uint4* to) const {
     LaneLoader<typename C::InputTile, ActivatedInput, kTile> input(p_.tiles, p_.wgrad_input);
-    input.start(tile, C::first_result_channel());
-    input.prefetch(next, C::first_result_channel());
-    input.finish(to, [](const uint4&, int, bool) {});
-  }
-
-  __device__ void store_bias() {
-    if (!sums_bias()) return;
-    for (int span = C::Halo::kVecs; span < kWarp; span *= 2) {
-      bias_ = bias_ + Vec8::map([&](int i) { return __shfl_xor_sync(~0U, bias_[i], span); });
-    }
-    const int lane = static_cast<int>(threadIdx.x % kWarp);
-    const int channel = C::first_source_channel(0) + lane * kVec;
-    if (lane >= C::Halo::kVecs || channel >= p_.source.channels) return;
-    const int row = static_cast<int>(blockIdx.x) * C::kTiles + warp_;
-    bias_.store(p_.partial_bias + row * p_.source.channels + channel);
+    input.start(p_.tiles.own(tile), C::first_result_channel());
+    input.prefetch(p_.tiles.own(tile + C::kTiles), C::first_result_channel());
+    input.finish(to, nullptr);
   }
 
   const Params<typename C::Pass>& p_;
   typename C::Shared& shared_;
   int warp_;
   LaneLoader<typename C::Halo, Source, kAhead> source_;
-  Vec8 bias_{};
 };
 
 }  // namespace conmatch::cuda::mma_conv

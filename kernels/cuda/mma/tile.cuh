@@ -36,17 +36,18 @@ struct TileGrid {
   FastDivmod down{ceil_div(height, kTile)};
   FastDivmod across{ceil_div(width, kTile)};
   int count = batch * down.divisor() * across.divisor();
+  int per_block = count;  // Each blockIdx.x takes a run of so many tiles.
 
-  // A tile that does not exist lies below the image, with all of its halo.
-  __device__ TileCoord keep_if(bool exists, const TileCoord& tile) const {
-    return {tile.pixel, exists ? tile.y : height + 1, tile.x};
+  __device__ int own_count() const {
+    const int left = count - static_cast<int>(blockIdx.x) * per_block;
+    return left < per_block ? left : per_block;
   }
-  __device__ TileCoord operator[](int index) const {
-    const auto [line, tile_x] = across(index);
+  // Tile i of this block's run. One past the end lies below the image, with all of its halo.
+  __device__ TileCoord own(int i) const {
+    if (i >= own_count()) return {0, height + 1, 0};
+    const auto [line, tile_x] = across(static_cast<int>(blockIdx.x) * per_block + i);
     const auto [image, tile_y] = down(line);
-    const int y = tile_y * kTile;
-    const int x = tile_x * kTile;
-    return keep_if(index < count, {((index < count ? image : 0) * height + y) * width + x, y, x});
+    return {(image * height + tile_y * kTile) * width + tile_x * kTile, tile_y * kTile, tile_x * kTile};
   }
 
   __device__ bool contains(const TileCoord& tile, const Offset& at) const {

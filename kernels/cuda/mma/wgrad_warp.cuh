@@ -18,10 +18,11 @@ class WgradWarp {
 
   __device__ void run() {
     Accumulators acc = {};
+    float bias[kVecs][4] = {};
     int stage = 0;
     named_barrier<C::kThreads>();  // The first stage is full.
-    for (int block_tile = static_cast<int>(blockIdx.x); block_tile < C::block_tiles(p_);
-         block_tile += static_cast<int>(gridDim.x)) {
+    for (int first = 0; first < p_.tiles.own_count(); first += C::kTiles) {
+      sum_bias(stage, bias);
 #pragma unroll
       for (int tile = 0; tile < C::kTiles; ++tile) {
         multiply(shared_.wgrad_input[stage][tile], shared_.halo[stage][tile], acc);
@@ -29,7 +30,8 @@ class WgradWarp {
       named_barrier<C::kThreads>();
       stage = 1 - stage;
     }
-    finish(acc);
+    store_weights(acc);
+    store_bias(bias);
   }
 
  private:
@@ -74,7 +76,32 @@ class WgradWarp {
     }
   }
 
-  __device__ void finish(const Accumulators& acc) const {
+  // The bias gradient is the same sum with ones for x. The n-slices share it out, half a tile at a time.
+  __device__ void sum_bias(int stage, float (&bias)[kVecs][4]) const {
+    constexpr uint32_t kOnes = 0x3f803f80U;
+    const int lane = static_cast<int>(threadIdx.x % kWarp);
+#pragma unroll 1
+    for (auto half = static_cast<int>(blockIdx.y); half < 2 * C::kTiles; half += static_cast<int>(gridDim.y)) {
+      const uint4* rows = shared_.halo[stage][half / 2] + Halo::place({half % 2 * 4 + lane / 8, lane % 8});
+#pragma unroll
+      for (int v = 0; v < kVecs; ++v) {
+        const uint4 b = ldmatrix_trans(rows + (first_vec_ + v) * Halo::kPlane);
+        mma(bias[v], {kOnes, kOnes, kOnes, kOnes}, b.x, b.y);
+        mma(bias[v], {kOnes, kOnes, kOnes, kOnes}, b.z, b.w);
+      }
+    }
+  }
+
+  __device__ int first_channel_of(int v) const { return C::first_source_channel(0) + (first_vec_ + v) * kVec; }
+
+  __device__ void store_bias(const float (&bias)[kVecs][4]) const {
+    const int outs = p_.source.channels;
+    const MatrixWriter writer{p_.partial_bias + (blockIdx.x * gridDim.y + blockIdx.y) * outs, 1, outs, 0};
+#pragma unroll
+    for (int v = 0; v < kVecs; ++v) writer.store(bias[v], 0, first_channel_of(v));
+  }
+
+  __device__ void store_weights(const Accumulators& acc) const {
     const int ins = p_.wgrad_input.channels;
     const int outs = p_.source.channels;
 #pragma unroll
@@ -85,8 +112,7 @@ class WgradWarp {
       for (int each = 0; each < 2 * kVecs; ++each) {
         const int m = each / kVecs;
         const int v = each % kVecs;
-        writer.store(acc[tap][m][v], C::first_result_channel() + 16 * m,
-                     C::first_source_channel(0) + (first_vec_ + v) * kVec);
+        writer.store(acc[tap][m][v], C::first_result_channel() + 16 * m, first_channel_of(v));
       }
     }
   }

@@ -24,7 +24,10 @@ class DownloadBar {
 
   void show(int64_t done, int64_t total) {
     const auto now = Clock::now();
-    if (first_ < 0 || done < first_) first_ = done, started_ = drawn_ = now;
+    if (first_ < 0 || done < first_) {
+      first_ = done;
+      started_ = drawn_ = now;
+    }
     if (now - drawn_ < std::chrono::milliseconds(terminal_ ? 100 : 10'000)) return;
     drawn_ = now;
     const double rate =
@@ -61,7 +64,10 @@ void take_checksums(const Path& path, Publication& publication) {
     require(line.size() > 34 && line.find_first_not_of("0123456789abcdef") == 32, path.string(),
             " is not a list as md5sum prints it");
     const auto file = publication.md5s.find(Path(line.substr(34)).filename());
-    if (file != publication.md5s.end()) file->second = line.substr(0, 32), ++taken;
+    if (file != publication.md5s.end()) {
+      file->second = line.substr(0, 32);
+      ++taken;
+    }
   }
   require(taken > 0, path.string(), " names no file of this data set, such as ",
           publication.md5s.begin()->first);

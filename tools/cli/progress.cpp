@@ -38,7 +38,10 @@ void Progress::on_stage(const Stage& stage) {
 
 void Progress::on_step(int step) {
   const auto now = Clock::now();
-  if (first_step_ == 0) first_step_ = step, started_ = now;
+  if (first_step_ == 0) {
+    first_step_ = step;
+    started_ = now;
+  }
   if (!judged_ && step > first_step_ && now - started_ > std::chrono::seconds(2)) {
     judged_ = true;
     const double left = seconds_each(step) * (steps_ - step);

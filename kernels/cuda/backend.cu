@@ -104,7 +104,8 @@ class CudaBackend : public Stream {
 
   template <class Conv>
   Candidate<Conv> tiled(const char* name, MmaTile tile) {
-    return {name, kFp32Tolerance, [=, this](const Conv& c) { return has_bf16_mma() && mma_.supports(c, tile); },
+    return {name, kFp32Tolerance,
+            [=, this](const Conv& c) { return has_bf16_mma() && mma_.supports(c, tile); },
             [=, this](const Conv& c) { mma_.run(c, tile); }};
   }
 
@@ -193,7 +194,8 @@ class CudaBackend : public Stream {
   }
 
   // If `attempt` fails, the candidate is dropped for this problem, with a warning.
-  void or_drop(const std::string& candidate, const std::string& problem, const std::function<void()>& attempt) {
+  void or_drop(const std::string& candidate, const std::string& problem,
+               const std::function<void()>& attempt) {
     try {
       attempt();
     } catch (const Error& error) {
@@ -254,11 +256,11 @@ class DryRunBackend final : public CudaBackend {
   void upload(void*, const void*, size_t) override {}
   size_t bytes_free() const override { return SIZE_MAX; }
   void stage(void*, size_t, const std::function<void(void*)>&) override {}
-  std::function<void(void*)> download(const void*, size_t) override {
-    fail("a dry run has no results");
-  }
+  std::function<void(void*)> download(const void*, size_t) override { fail("a dry run has no results"); }
   void synchronize() override { fail("a dry run cannot be waited for"); }
-  std::function<void()> capture(const std::function<void()>& step) override { return step; }
+  std::function<void()> capture(const std::function<void()>& step) override {
+    return [this, step] { record(step); };
+  }
 };
 
 }  // namespace

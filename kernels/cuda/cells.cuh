@@ -55,14 +55,14 @@ __global__ void each_kernel(const Problem<F> p) {
 }
 
 template <class F>
-void for_each(Stream& stream, int64_t count, const F& f) {
+void launch_each(Stream& stream, int64_t count, const F& f) {
   const Problem<F> problem{f, count, 1};
   const Grid grid(stream, count);
   stream.launch(each_kernel<F>, grid.blocks, grid.threads, 0, problem, problem.cost());
 }
 
 template <class F, int N>
-__global__ void cells_kernel(const Problem<F> p) {
+__global__ void __launch_bounds__(kPatternThreads, 4) cells_kernel(const Problem<F> p) {
   // A thread divides once. After that, the stride is added to row and column with a carry.
   const unsigned first = blockIdx.x * blockDim.x + threadIdx.x;
   const unsigned stride = gridDim.x * blockDim.x;

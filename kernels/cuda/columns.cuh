@@ -16,6 +16,7 @@ constexpr int kColumnThreads = 256;
 // Rows are summed by `parts` blocks for each strip. A strip is `across` threads wide, a power of two.
 template <class F>
 struct ColumnSums : Problem<F> {
+  using Functor = F;
   int across, parts;
 
   // The threads of a block that share their columns, each taking different rows.
@@ -27,7 +28,7 @@ struct ColumnSums : Problem<F> {
 };
 
 template <class F, int N>
-constexpr size_t kColumnSharedBytes = sizeof(TermsOf<F>) * N * kColumnThreads;
+constexpr size_t kColumnSharedBytes = sizeof(TermsOf<F>) * N* kColumnThreads;
 
 // One block's work. It calls f.store(part * cols + col, totals) for each column of its strip.
 template <int N, class F>
@@ -42,7 +43,7 @@ __device__ void sum_strip(const ColumnSums<F>& p, int strip, int part) {
   Terms<kTerms * N> sums{};
   if (col < p.cols) {
     // A functor of few terms does little for each row, so several rows must be in flight.
-#pragma unroll kTerms == 1 ? 4 : 1
+#pragma unroll kTerms == 1 ? 8 : 1
     for (int64_t row = part * down + (thread >> shift); row < p.rows; row += p.parts * down) {
       const auto terms = call<N>(p.f, row, col);
 #pragma unroll
@@ -78,11 +79,12 @@ __device__ void sum_strip(const ColumnSums<F>& p, int strip, int part) {
 }
 
 template <class F, int N>
-__global__ void __launch_bounds__(kColumnThreads) columns_kernel(const ColumnSums<F> problem) {
+__global__ void __launch_bounds__(kColumnThreads, 2) columns_kernel(const ColumnSums<F> problem) {
   sum_strip<N>(problem, static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.y));
 }
 
-// Plans sums that one launch finishes. Strips narrow, down to one 32-byte sector, until a thread has few rows.
+// Plans sums that one launch finishes. Strips narrow, down to one 32-byte sector, until a thread has few
+// rows.
 template <int N, class F>
 ColumnSums<F> in_one_part(int64_t rows, int cols, const F& f) {
   constexpr int kRowsPerThread = 8;
@@ -122,7 +124,8 @@ struct FromPartials {
   Cost cost() const { return {sizeof(TermsOf<F>)}; }
   __device__ TermsOf<F> operator()(int64_t part, int col) const {
     TermsOf<F> terms;
-    for (size_t k = 0; k < terms.size(); ++k) terms[k] = __ldg(partial + (part * terms.size() + k) * width + col);
+    for (size_t k = 0; k < terms.size(); ++k)
+      terms[k] = __ldg(partial + (part * terms.size() + k) * width + col);
     return terms;
   }
   __device__ void store(int col, const TermsOf<F>& totals) const { f.store(col, totals); }
@@ -140,8 +143,8 @@ void sum_columns_by(Stream& stream, int64_t rows, int cols, const F& f) {
 
   const int across = std::min<int>(kWarp, std::bit_ceil<unsigned>(cols / N));
   ColumnSums<ToPartials<F>> first{{{f, nullptr, cols}, rows, cols}, across, 1};
-  const int resident = stream.resident_blocks(columns_kernel<ToPartials<F>, N>, kColumnThreads,
-                                              kColumnSharedBytes<F, N>, 4);
+  const int resident =
+      stream.resident_blocks(columns_kernel<ToPartials<F>, N>, kColumnThreads, kColumnSharedBytes<F, N>, 4);
   first.parts = std::clamp(resident / first.template strips<N>(), 1, ceil_div(rows, first.down()));
   const auto partial = stream.scratch<TermsOf<F>>(static_cast<size_t>(first.parts) * cols);
   first.f.partial = reinterpret_cast<float*>(partial.get());

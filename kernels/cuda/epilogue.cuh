@@ -26,16 +26,15 @@ class WarpSums {
     totals_ = totals_ + four;
   }
 
-  // Writes the n-slice from channel `first` on, as far as `end`, into sums [2, channels].
-  __device__ void store(float* sums, int channels, int first, int end) const {
+  // Writes the sums as [2][kNSlice].
+  __device__ void store(float4* to) const {
     const auto totals = Vec<4>::map([&](int i) { return totals_[i] + __shfl_xor_sync(~0U, totals_[i], 4); });
-    const int channel = first + lane() % 4 * kVec + lane() / 8 % 2 * 4;
-    if ((lane() & 4) != 0 || channel >= end) return;
-    store_global(sums + lane() / 16 * channels + channel, same_bits<uint4>(totals));
+    if ((lane() & 4) == 0)
+      to[lane() / 16 * kNSlice / 4 + lane() % 4 * 2 + lane() / 8 % 2] = same_bits<float4>(totals);
   }
 
  private:
-  __device__ static int lane() { return static_cast<int>(threadIdx.x) % kWarp; }
+  __device__ static int lane() { return static_cast<int>(threadIdx.x % kWarp); }
 
   // Of two lanes `span` apart, the lower one gets the sum of their `a`, and the higher one that of their `b`.
   __device__ static float exchange(float a, float b, int span) {
@@ -44,6 +43,32 @@ class WarpSums {
   }
 
   Vec<4> totals_{};
+};
+
+// The WarpSums of a block, in shared memory. Those of one n-slice are neighbours.
+template <int kCount>
+class BlockSums {
+ public:
+  __device__ void put(int index, const WarpSums& sums) { sums.store(sums_[index]); }
+
+  // All threads of the block call this, after `put`. It writes so many n-slices from channel `first` on, as
+  // far as `end`, into row [2, channels].
+  __device__ void store(int n_slices, float* row, int channels, int first, int end) const {
+    __syncthreads();
+    const int n_slice = static_cast<int>(threadIdx.x / kSize);
+    const int i = static_cast<int>(threadIdx.x % kSize);
+    const int channel = first + n_slice * kNSlice + 4 * i % kNSlice;
+    if (n_slice >= n_slices || channel >= end) return;
+    Vec<4> total{};
+    for (int each = 0; each < kCount / n_slices; ++each) {
+      total = total + same_bits<Vec<4>>(sums_[n_slice * (kCount / n_slices) + each][i]);
+    }
+    store_global(row + 4 * i / kNSlice * channels + channel, same_bits<uint4>(total));
+  }
+
+ private:
+  static constexpr int kSize = 2 * kNSlice / 4;
+  float4 sums_[kCount][kSize];
 };
 
 // Adds bias and residual, and sums y and its square as y is stored.

@@ -1,4 +1,4 @@
-// The patterns of ../patterns.h as kernels: for_rows and for_images here, and the others in the two files below.
+// The patterns of ../patterns.h as kernels: for_images here, and the others in the files below.
 #pragma once
 
 #include <algorithm>
@@ -6,48 +6,20 @@
 
 #include "kernels/cuda/cells.cuh"
 #include "kernels/cuda/columns.cuh"
-#include "kernels/teams.h"
+#include "kernels/cuda/rows.cuh"
+#include "kernels/cuda/small_ops.cuh"
 
 namespace conmatch::cuda {
 
-// A warp. Every lane gets the result of a sum or a search.
-struct Row {
-  int index, cols, lane;
-
-  __device__ bool leads() const { return lane == 0; }
-  __device__ void each(const auto& body) const {
-    for (int col = lane; col < cols; col += kWarp) body(col);
-  }
-  __device__ float sum(const auto& term) const {
-    float total = 0;
-    each([&](int col) { total += term(col); });
-    for (int span = kWarp / 2; span > 0; span /= 2) total += __shfl_xor_sync(~0U, total, span);
-    return total;
-  }
-  __device__ Best best(const auto& value) const {
-    Best best{value(0), 0};
-    each([&](int col) {
-      if (const float v = value(col); v > best.value) best = {v, col};
-    });
-    for (int span = kWarp / 2; span > 0; span /= 2) {
-      const Best other{__shfl_xor_sync(~0U, best.value, span), __shfl_xor_sync(~0U, best.col, span)};
-      if (other.value > best.value || (other.value == best.value && other.col < best.col)) best = other;
-    }
-    return best;
-  }
-};
-
 template <class F>
-__global__ void rows_kernel(const Problem<F> p) {
-  const int index = static_cast<int>(blockIdx.x * blockDim.y + threadIdx.y);
-  if (index < p.rows) p.f(Row{index, p.cols, static_cast<int>(threadIdx.x)});
+void for_each(Stream& stream, int64_t count, const F& f) {
+  if (!enqueue_if_small(stream, count, f, cost_of(f, static_cast<double>(count))))
+    launch_each(stream, count, f);
 }
 
 template <class F>
 void for_rows(Stream& stream, int rows, int cols, const F& f) {
-  constexpr int kRows = 4;
-  stream.launch(rows_kernel<F>, ceil_div(rows, kRows), dim3(kWarp, kRows), 0, {f, rows, cols},
-                cost_of(f, 1.0 * rows * cols));
+  if (rows != 1 || !enqueue_if_small(stream, cols, f, cost_of(f, cols))) launch_rows(stream, rows, cols, f);
 }
 
 // A block. A pass ends in a barrier, so the next one may read whatever it wrote.

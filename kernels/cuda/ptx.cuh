@@ -32,10 +32,21 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// A barrier for the whole block that, unlike __syncthreads, warps may reach from different code.
-template <int kThreads>
-__device__ __forceinline__ void named_barrier() {
-  asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
+// The thread's lane, read anew by each call. What is computed from it is therefore not hoisted out of a loop,
+// where it would take up registers.
+__device__ __forceinline__ unsigned fresh_lane_id() {
+  unsigned lane = 0;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
+}
+
+// A named barrier is complete once so many threads, in whole warps, have arrived. The first function then
+// returns, and the second does not wait. Both order what the thread has done to shared memory.
+__device__ __forceinline__ void named_barrier_sync(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+__device__ __forceinline__ void named_barrier_arrive(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
 // Sixteen bytes of global memory that nothing writes while the kernel runs.
@@ -62,8 +73,8 @@ __device__ __forceinline__ void prefetch(const void* global) {
 // Starts a 16-byte copy from global to shared memory. If `valid` is false it reads nothing and writes zeros.
 __device__ __forceinline__ void cp_async(uint4* shared, const void* global, bool valid = true) {
   CONMATCH_ASM_SM80("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
-               "l"(__cvta_generic_to_global(global)), "r"(valid ? 16 : 0)
-               : "memory");
+                    "l"(__cvta_generic_to_global(global)), "r"(valid ? 16 : 0)
+                    : "memory");
 }
 
 // Waits for all of this thread's copies. Other threads see them after a barrier.

@@ -1,6 +1,6 @@
 #include "kernels/cuda/split_k.cuh"
 
-#include "kernels/cuda/columns.cuh"
+#include "kernels/cuda/small_ops.cuh"
 
 namespace conmatch::cuda {
 namespace {
@@ -45,6 +45,16 @@ ColumnSum<float> sum_of(const Partials& partials) {
 }  // namespace
 
 void SplitKReduce::run(Stream& stream, const MergedGroups& layer) const {
+  // Sums on their own are followed by batch norm, and can share its launch if one block reads them quickly.
+  constexpr double kMaxSmallBytes = 150e3;
+  if (weights.totals == nullptr && sums.totals != nullptr && sums.bytes() <= kMaxSmallBytes) {
+    const SmallColumnSums one_strip{{sum_of(sums), sums.rows, sums.cols},
+                                    static_cast<int>(std::bit_ceil<unsigned>(sums.cols / kWidth)),
+                                    1};
+    static_assert(kMaxSmallCount <= kColumnThreads * kWidth, "One block must span the columns.");
+    if (enqueue_if_small(stream, sums.cols, one_strip, one_strip.cost())) return;
+  }
+
   const WeightSum weight_sum{sum_of(weights), layer, FastDivmod(layer.s.out), FastDivmod(layer.outs),
                              FastDivmod(layer.ins)};
   SplitKSums p{in_one_part<kWidth>(sums.rows, sums.cols, sum_of(sums)),

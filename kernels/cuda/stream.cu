@@ -162,11 +162,24 @@ void Stream::check_wait(cudaError_t status) const {
   check(status, "run the queued work");
 }
 
+void Stream::record(const std::function<void()>& step) {
+  is_recording_ = true;
+  try {
+    step();
+    launch_pending();
+  } catch (...) {
+    is_recording_ = false;
+    pending_ = {};
+    throw;
+  }
+  is_recording_ = false;
+}
+
 std::function<void()> Stream::capture(const std::function<void()>& step) {
   check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "begin a capture");
   std::exception_ptr failure;
   try {
-    step();
+    record(step);
   } catch (...) {
     failure = std::current_exception();  // the capture must end even so
   }
@@ -234,8 +247,7 @@ int Stream::resident_blocks_of(const void* kernel, int threads, size_t shared_by
   return resident_[kernel] = std::max(each, 1) * sm_count();
 }
 
-SideStream::SideStream(const Stream& main)
-    : main_(main.handle()), event_(make_event(cudaEventDisableTiming)) {
+SideStream::SideStream(Stream& main) : main_(main), event_(make_event(cudaEventDisableTiming)) {
   int lowest = 0, highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "ask for stream priorities");
   cudaStream_t side = nullptr;
@@ -244,13 +256,14 @@ SideStream::SideStream(const Stream& main)
 }
 
 cudaStream_t SideStream::fork() {
-  order(main_, handle());
+  main_.launch_pending();
+  order(main_.handle(), handle());
   forked_ = true;
   return handle();
 }
 
 void SideStream::join() {
-  if (std::exchange(forked_, false)) order(handle(), main_);
+  if (std::exchange(forked_, false)) order(handle(), main_.handle());
 }
 
 // A wait is for the event as it was last recorded, so one event serves them all.

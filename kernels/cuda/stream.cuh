@@ -14,6 +14,12 @@ constexpr int kWarp = 32;
 
 void check(cudaError_t status, const char* what);
 
+// A functor of small_ops.cuh, which `kind` names, and the number of elements that it runs over.
+struct SmallOp {
+  int kind, count;
+  uint64_t functor[20];
+};
+
 class Stream : public Backend {
  public:
   // Throws, with the cause and the remedy, if that GPU cannot be used.
@@ -38,11 +44,18 @@ class Stream : public Backend {
   template <class Params>
   void launch(void (*kernel)(Params), dim3 grid, dim3 block, size_t shared_bytes, Params params,
               const Cost& cost) {
-    perform(typeid(Params), cost, [&] {
-      void* arguments[] = {&params};
-      check(cudaLaunchKernel(entry_point(kernel), grid, block, arguments, shared_bytes, stream_), "launch");
-    });
+    perform(typeid(Params), cost, [&] { queue_kernel(kernel, grid, block, shared_bytes, params); });
   }
+
+  // This is Backend::perform, after the small ops that are waiting.
+  void perform(const std::type_info& kernel, const Cost& cost, const auto& queue) {
+    launch_pending();
+    Backend::perform(kernel, cost, queue);
+  }
+
+  // During a capture, the op waits for others to share its launch (small_ops.cuh).
+  void enqueue_small(const SmallOp& op, const std::type_info& name, const Cost& cost);
+  void launch_pending();
 
   // How many blocks of a kernel the GPU holds at once: the grid of a persistent kernel.
   // It also grants the kernel its shared memory, which a launch needs above 48 KB.
@@ -73,7 +86,17 @@ class Stream : public Backend {
   }
   cudaStream_t handle() const { return stream_; }
 
+ protected:
+  // Runs `step` as a capture does, with its small ops sharing launches.
+  void record(const std::function<void()>& step);
+
  private:
+  template <class Params>
+  void queue_kernel(void (*kernel)(Params), dim3 grid, dim3 block, size_t shared_bytes, Params& params) {
+    void* arguments[] = {&params};
+    check(cudaLaunchKernel(entry_point(kernel), grid, block, arguments, shared_bytes, stream_), "launch");
+  }
+
   static int max_blocks_from_environment();
   int resident_blocks_of(const void* kernel, int threads, size_t shared_bytes);
   void check_wait(cudaError_t status) const;
@@ -91,13 +114,20 @@ class Stream : public Backend {
   };
   std::deque<Staging> staging_;  // the oldest first
   std::atomic<bool> abandoned_ = false;
+  bool is_recording_ = false;
+  struct PendingOps {
+    std::vector<SmallOp> ops;
+    const std::type_info* name = nullptr;
+    std::string phase;
+    Cost cost;
+  } pending_;
 };
 
 // A second stream, whose blocks go ahead of the main one's. Its work overlaps what the main stream is given
 // between `fork` and `join`. A capture follows it through their events, and must not end before the join.
 class SideStream {
  public:
-  explicit SideStream(const Stream& main);
+  explicit SideStream(Stream& main);
 
   // Returns the side stream, which now waits for all that the main one has been given.
   cudaStream_t fork();
@@ -108,7 +138,7 @@ class SideStream {
  private:
   void order(cudaStream_t first, cudaStream_t second);
 
-  cudaStream_t main_;
+  Stream& main_;
   std::shared_ptr<CUstream_st> side_;
   std::shared_ptr<CUevent_st> event_;
   bool forked_ = false;

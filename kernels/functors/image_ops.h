@@ -134,16 +134,25 @@ struct ImageEditor {
     team.pass(height, width, [&](int y, int x) {
       for (int c = 0; c < kChannels; ++c) team.add(256 * c + at(y, x, c), 1);
     });
-    team.pass(kChannels, [&](int c) {
-      int low = 0, high = 0;
-      for (int p = 0, darker = 0; p < 256; ++p) {
-        const int count = below[256 * c + p];
-        if (darker == 0) low = p;
-        if (count > 0) high = p;
+    // The counts become running sums in two levels, so that no worker walks through all 256 of them.
+    constexpr int kRun = 16;
+    int* run_totals = table;
+    team.pass(256 * kChannels / kRun, [&](int run) {
+      int total = 0;
+      for (int i = 0; i < kRun; ++i) total += below[run * kRun + i];
+      run_totals[run] = total;
+    });
+    team.pass(kChannels, 256 / kRun, [&](int c, int run) {
+      int darker = 0;
+      for (int i = 0; i < 256 / kRun; ++i) darker += i < run ? run_totals[256 / kRun * c + i] : 0;
+      int counts[kRun];
+      for (int i = 0; i < kRun; ++i) counts[i] = below[256 * c + run * kRun + i];
+      for (int i = 0, p = run * kRun; i < kRun; ++i, ++p) {
         below[256 * c + p] = darker;
-        darker += count;
+        if (counts[i] > 0 && darker == 0) range[2 * c] = p;
+        darker += counts[i];
+        if (counts[i] > 0 && darker == height * width) range[2 * c + 1] = p;
       }
-      range[2 * c] = low, range[2 * c + 1] = high;
     });
     team.pass(kChannels, 256, [&](int c, int p) {
       table[256 * c + p] = std::clamp(map(p, range[2 * c], range[2 * c + 1], below + 256 * c), 0, 255);

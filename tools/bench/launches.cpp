@@ -11,8 +11,9 @@ namespace {
 std::string readable(const std::type_info& kernel) {
   const std::unique_ptr<char, void (*)(void*)> full(
       abi::__cxa_demangle(kernel.name(), nullptr, nullptr, nullptr), std::free);
-  static const std::regex kNoise(R"(\b(conmatch|cuda|mma_conv)::|\(anonymous namespace\)::| (?=>))"),
-      kWrapper("^(?:Job|Tiled)<(.*)>$");
+  static const std::regex kNoise(
+      R"(\b(conmatch|cuda|mma_conv|implicit_gemm)::|\(anonymous namespace\)::| (?=>))"),
+      kWrapper("^(?:Problem|ColumnSums|Tiled)<(.*)>$");
   return std::regex_replace(std::regex_replace(full ? full.get() : kernel.name(), kNoise, ""), kWrapper,
                             "$1");
 }

@@ -1,5 +1,5 @@
-// The GEMMs of kernel.cuh, and the passes around them. The epilogues are fused, and the prologues are passes of
-// their own, since a GEMM would repeat them for every tap.
+// The GEMMs of kernel.cuh, and the passes around them. The epilogues are fused, and the prologues are passes
+// of their own, since a GEMM would repeat them for every tap.
 #include "kernels/cuda/implicit_gemm/conv.cuh"
 
 #include "kernels/cuda/implicit_gemm/fprop_dgrad.cuh"
@@ -100,7 +100,7 @@ class Layer {
 
   const Bf16* packed(const float* master, bool is_dgrad) {
     auto* result = temporary<uint4>(layer_.weights() / kVec);
-    for_each(stream_, layer_.weights() / kVec, PackWeights{layer_, is_dgrad, master, result});
+    launch_each(stream_, layer_.weights() / kVec, PackWeights{layer_, is_dgrad, master, result});
     return reinterpret_cast<const Bf16*>(result);
   }
 
@@ -126,8 +126,9 @@ class Layer {
     with_tile_n(params.group_results, [&]<int kTileN>(Width<kTileN>) {
       using Gemm = FpropDgradGemm<Epilogue, kTileN>;
       const int across = layer_.count * ceil_div(params.group_results, kTileN);
-      const int down = std::clamp(resident_blocks<Gemm>() / across, 1, ceil_div(params.m_size, Gemm::Shape::kM));
-      reduce_.sums = Partials(stream_, down * Gemm::Shape::kWarpsDown, 2 * params.epilogue.channels, sums);
+      const int down =
+          std::clamp(resident_blocks<Gemm>() / across, 1, ceil_div(params.m_size, Gemm::Shape::kM));
+      reduce_.sums = Partials(stream_, down, 2 * params.epilogue.channels, sums);
       params.partial_sums = reduce_.sums.values.get();
       const double weight_bytes = static_cast<double>(layer_.weights()) * sizeof(Bf16);
       launch<Gemm>(dim3(down, across), params, activation_bytes + weight_bytes + reduce_.sums.bytes());
@@ -149,7 +150,8 @@ class Layer {
       reduce_.bias = Partials(stream_, slices, s_.out, conv.d_bias);
       params.partial_weights = reduce_.weights.values.get();
       params.partial_bias = reduce_.bias.values.get();
-      launch<Gemm>(dim3(down, across, slices), params, input_bytes() + output_bytes() + reduce_.weights.bytes());
+      launch<Gemm>(dim3(down, across, slices), params,
+                   input_bytes() + output_bytes() + reduce_.weights.bytes());
     });
   }
 
@@ -160,8 +162,10 @@ class Layer {
 
   template <class Gemm>
   void launch(dim3 grid, const typename Gemm::Params& params, double bytes) {
-    static_assert(sizeof(typename Gemm::Shared) <= 99 << 10, "what a block may have on compute capability 8.6");
-    stream_.launch(gemm_kernel<Gemm>, grid, kThreads, sizeof(typename Gemm::Shared), {params}, {bytes, flops()});
+    static_assert(sizeof(typename Gemm::Shared) <= 99 << 10,
+                  "what a block may have on compute capability 8.6");
+    stream_.launch(gemm_kernel<Gemm>, grid, kThreads, sizeof(typename Gemm::Shared), {params},
+                   {bytes, flops()});
   }
 
   template <class T>
@@ -187,11 +191,14 @@ bool supports(const ConvShape& s) {
   constexpr int kMaxChannels = 1 << 16;
   constexpr int kMaxWeights = 1 << 28;
   constexpr int kMaxStride = 255;
+  constexpr int kMaxSide = INT16_MAX;
   const MergedGroups layer(s);
   // Offsets are ints, with room for the taps and the columns of a tile that hang over the tensor.
   const int64_t margin = (s.kernel + kTileK) * (s.width + int64_t{1});
-  const int64_t elements = std::max((s.in_pixels() + margin) * layer.padded_in(), (s.out_pixels() + margin) * s.out);
-  return s.type == DType::kBf16 && layer.ins % kVec == 0 && layer.outs % kVec == 0 && s.stride <= kMaxStride &&
+  const int64_t elements =
+      std::max((s.in_pixels() + margin) * layer.padded_in(), (s.out_pixels() + margin) * s.out);
+  return s.type == DType::kBf16 && layer.ins % kVec == 0 && layer.outs % kVec == 0 &&
+         s.stride <= kMaxStride && std::max(s.height, s.width) <= kMaxSide &&
          std::max(s.in, s.out) <= kMaxChannels && elements <= INT32_MAX - kMaxChannels &&
          (int64_t{s.taps()} * layer.ins + 4 * kWarpM) * (s.out + 2 * kTileK) <= kMaxWeights;
 }

@@ -5,8 +5,6 @@
 // GEMM of its own, so the gaps of the stride are never multiplied.
 #pragma once
 
-#include <climits>
-
 #include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/implicit_gemm/kernel.cuh"
 
@@ -24,8 +22,9 @@ struct FpropDgradParams {
   FastDivmod group_sources;  // the channels of one merged group
   int group_results;
   const Bf16* weights;            // [result channel][tap][group_sources]
-  float* partial_sums = nullptr;  // optional, [blockIdx.x][warp down][2][result channels]
+  float* partial_sums = nullptr;  // optional, [blockIdx.x][2][result channels]
 
+  FastDivmod by_phases{phases()};
   // The pixels of the largest phase.
   FastDivmod phase_height{ceil_div(result_height, phases())};
   FastDivmod phase_width{ceil_div(result_width, phases())};
@@ -44,14 +43,9 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
     SwizzledTile<Shape::kM> a;
     SwizzledTile<Shape::kN> b;
   };
-  // One row of the block tile. Its first tap reads pixel (y, x) of the source.
-  struct alignas(16) Row {
-    int source, y, x;
-    int result;  // -1 if there is no such pixel
-  };
   struct Shared {
     Stage stages[2];
-    Row rows[Shape::kM];
+    BlockSums<Shape::kN / kNSlice * Shape::kWarpsDown> sums;
   };
 
   __device__ FpropDgradGemm(const Params& params, Shared& shared) : p_(params), shared_(shared) {
@@ -62,20 +56,22 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
 
   __device__ void run() {
     WarpSums sums[kNSlices];
-    for (int first_row = static_cast<int>(blockIdx.x) * Shape::kM; first_row < p_.m_size;
-         first_row += static_cast<int>(gridDim.x) * Shape::kM) {
-      for (int phase_y = 0; phase_y < p_.phases(); ++phase_y) {
-        for (int phase_x = 0; phase_x < p_.phases(); ++phase_x) {
-          down_ = Axis(p_, phase_y);
-          across_ = Axis(p_, phase_x);
-          locate_rows(first_row);
-          typename Shape::Accumulators acc;
-          initialize(acc);
-          const int k_size = down_.taps * across_.taps * p_.group_sources.divisor();
-          main_loop(*this, shared_.stages, (k_size + kTileK - 1) / kTileK, acc);
-          finish(acc, sums);
-        }
-      }
+    int first_row = static_cast<int>(blockIdx.x) * Shape::kM;
+    int phase = 0;
+    while (first_row < p_.m_size) {
+      down_ = Axis(p_, p_.by_phases(phase).quotient);
+      across_ = Axis(p_, p_.by_phases(phase).remainder);
+      prefetch_epilogue_inputs(first_row);
+      locate_rows(first_row);
+      typename Shape::Accumulators acc;
+      initialize(acc);
+      const int k_size = down_.taps * across_.taps * p_.group_sources.divisor();
+      main_loop(*this, shared_.stages, (k_size + kTileK - 1) / kTileK, acc);
+      finish(first_row, acc, sums);
+
+      const bool is_last_phase = phase + 1 == p_.phases() * p_.phases();
+      phase = is_last_phase ? 0 : phase + 1;
+      first_row += is_last_phase ? static_cast<int>(gridDim.x) * Shape::kM : 0;
     }
     store_sums(sums);
   }
@@ -87,20 +83,21 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
     const int tap_x = tap % across_.taps;
     const bool exists = tap_y < down_.taps;
 
-    const int dy = Params::kIsDgrad ? -tap_y : tap_y;
-    const int dx = Params::kIsDgrad ? -tap_x : tap_x;
+    const int dy = down_.source_shift(tap_y);
+    const int dx = across_.source_shift(tap_x);
     const int height = exists ? p_.source_height : 0;
     const int shift = (dy * p_.source_width + dx) * p_.source_channels + group_ * sources + channel;
 #pragma unroll
-    for (int i = line; i < line + Shape::kM; i += kLinesAtOnce) {
-      const Row row = shared_.rows[i];
-      const bool inside = in_range(row.y + dy, height) & in_range(row.x + dx, p_.source_width);
-      stage.a.fetch(i, vec, p_.source, row.source + shift, inside);
+    for (int j = 0; j < kThreadRows; ++j) {
+      const Row& row = rows_[j];
+      const bool inside = in_range(row.y() + dy, height) & in_range(row.x() + dx, p_.source_width);
+      stage.a.fetch(line + j * kLinesAtOnce, vec, p_.source, row.source + shift, inside);
     }
 
     const int weight_tap = down_.tap(tap_y, p_) * p_.kernel + across_.tap(tap_x, p_);
 #pragma unroll
-    for (int i = line; i < line + Shape::kN; i += kLinesAtOnce) {
+    for (int j = 0; j < Shape::kN / kLinesAtOnce; ++j) {
+      const int i = line + j * kLinesAtOnce;
       const int col = first_col_ + i / kNSlice * kNSlice + channel_of_column(i % kNSlice / 8, i % 8);
       const int at = ((group_ * p_.group_results + col) * p_.kernel * p_.kernel + weight_tap) * sources;
       stage.b.fetch(i, vec, p_.weights, at + channel, exists & (col < p_.group_results));
@@ -117,9 +114,11 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
 
  private:
   using Coord = ThreadCoord<Shape>;
-  using Coord::lane, Coord::line, Coord::thread, Coord::vec, Coord::warp_col, Coord::warp_row;
+  using Coord::lane, Coord::line, Coord::vec, Coord::warp_col, Coord::warp_row;
   static constexpr int kNSlices = Shape::kWarpN / kNSlice;
   static constexpr int kLaneRows = kWarpM / 8;
+
+  static constexpr int kThreadRows = Shape::kM / kLinesAtOnce;
 
   // One direction of a phase. Its pixel i is the result's i * phases + phase.
   struct Axis {
@@ -129,46 +128,69 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
     int shift = 0;
 
     Axis() = default;
-    __device__ Axis(const Params& p, int phase)
-        : phase(phase),
-          first_tap((phase + p.kernel / 2) % p.phases()),
-          taps((p.kernel - first_tap + p.phases() - 1) / p.phases()),
-          shift(Params::kIsDgrad ? (phase + p.kernel / 2) / p.stride : -(p.kernel / 2)) {}
+    __device__ Axis(const Params& p, int phase) : phase(phase), taps(p.kernel), shift(-(p.kernel / 2)) {
+      if constexpr (Params::kIsDgrad) {
+        const auto [quotient, remainder] = p.by_phases(phase + p.kernel / 2);
+        first_tap = remainder;
+        taps = p.by_phases(p.kernel - first_tap + p.phases() - 1).quotient;
+        shift = quotient;
+      }
+    }
 
     __device__ int tap(int i, const Params& p) const { return first_tap + i * p.phases(); }
-    __device__ int result(int i, const Params& p) const { return i * p.phases() + phase; }
-    __device__ int source(int i, const Params& p) const { return (Params::kIsDgrad ? i : i * p.stride) + shift; }
+    // Where tap i reads the source, from the pixel of a Row.
+    __device__ int source_shift(int i) const { return Params::kIsDgrad ? shift - i : shift + i; }
   };
 
-  // Fills the table of rows, and asks for what the epilogue will read to be brought into L2.
-  __device__ void locate_rows(int first_row) const {
-    __syncthreads();  // The last tile has no more use for shared memory.
-#pragma unroll
-    for (int i = thread; i < thread + Shape::kM; i += kThreads) {
-      const auto [above, col] = p_.phase_width(first_row + i);
-      const auto [image, row] = p_.phase_height(above);
-      const int y = down_.result(row, p_);
-      const int x = across_.result(col, p_);
-      Row located{0, INT_MIN / 2, 0, -1};
-      if (image < p_.batch && y < p_.result_height && x < p_.result_width) {
-        located.y = down_.source(row, p_);
-        located.x = across_.source(col, p_);
-        located.source = ((image * p_.source_height + located.y) * p_.source_width + located.x) * p_.source_channels;
-        located.result = ((image * p_.result_height + y) * p_.result_width + x) * p_.epilogue.channels;
-        prefetch_epilogue_inputs(located.result);
-      }
-      shared_.rows[i] = located;
-    }
-    __syncthreads();
+  // A row that this thread copies: a pixel of the source, as an offset and as a place in its image.
+  struct Row {
+    int source;
+    int place;  // y in the high half, and x in the low one
+
+    __device__ int y() const { return place >> 16; }
+    __device__ int x() const { return place & 0xffff; }
+  };
+
+  struct Pixel {
+    int image, y, x;
+  };
+  __device__ Pixel pixel_of(int row) const {
+    const auto [above, x] = p_.phase_width(row);
+    const auto [image, y] = p_.phase_height(above);
+    return {image, y, x};
   }
 
-  __device__ void prefetch_epilogue_inputs(int pixel) const {
-    constexpr int kLineChannels = 128 / sizeof(Bf16);
+  // A row past the end repeats the last one, and its result is not stored.
+  __device__ void locate_rows(int first_row) {
+    const int step = Params::kIsDgrad ? 1 : p_.stride;
 #pragma unroll
-    for (const Bf16* tensor : p_.epilogue.inputs) {
+    for (int j = 0; j < kThreadRows; ++j) {
+      const int row = first_row + line + j * kLinesAtOnce;
+      const auto [image, y, x] = pixel_of(row < p_.m_size ? row : p_.m_size - 1);
+      const int pixel = (image * p_.source_height + y * step) * p_.source_width + x * step;
+      rows_[j] = {pixel * p_.source_channels, (y << 16 | x) * step};
+    }
+  }
+
+  // Where a row of this phase starts in the result, or -1 if it has no pixel.
+  __device__ int result_of(int row) const {
+    if (!Params::kIsDgrad) return row < p_.m_size ? row * p_.epilogue.channels : -1;
+    const Pixel pixel = pixel_of(row);
+    const int y = pixel.y * p_.phases() + down_.phase;
+    const int x = pixel.x * p_.phases() + across_.phase;
+    const bool exists = (row < p_.m_size) & (y < p_.result_height) & (x < p_.result_width);
+    return exists ? ((pixel.image * p_.result_height + y) * p_.result_width + x) * p_.epilogue.channels : -1;
+  }
+
+  // Asks for what the epilogue will read to be brought into L2.
+  __device__ void prefetch_epilogue_inputs(int first_row) const {
 #pragma unroll
-      for (int col = first_col_; col < first_col_ + Shape::kN; col += kLineChannels) {
-        if (tensor != nullptr && col < p_.group_results) prefetch(tensor + pixel + channel_of(col));
+    for (int i = 0; i < kWarpM; i += kWarp) {
+      const int at = result_of(first_row + warp_row + i + lane);
+      const bool exists = at >= 0 && first_col_ + warp_col < p_.group_results;
+#pragma unroll
+      for (const Bf16* tensor : p_.epilogue.inputs) {
+        if (tensor != nullptr && exists) prefetch(tensor + at + channel_of(first_col_ + warp_col));
       }
     }
   }
@@ -188,8 +210,10 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
     }
   }
 
-  __device__ void finish(typename Shape::Accumulators& acc, WarpSums (&totals)[kNSlices]) const {
-    constexpr int kBatch = kLaneRows / Epilogue::kInputs;  // So many rows are loaded before the first is used.
+  __device__ void finish(int first_row, typename Shape::Accumulators& acc,
+                         WarpSums (&totals)[kNSlices]) const {
+    constexpr int kBatch =
+        kLaneRows / Epilogue::kInputs;  // So many rows are loaded before the first is used.
 #pragma unroll
     for (int n = 0; n < kNSlices; ++n) {
       const bool exists = lane_col(n) < p_.group_results;
@@ -202,11 +226,12 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
         uint4 inputs[kBatch][Epilogue::kInputs];
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          pixels[i] = exists ? shared_.rows[warp_row + 8 * (first + i) + lane / 4].result : -1;
+          pixels[i] = exists ? result_of(first_row + warp_row + 8 * (first + i) + lane / 4) : -1;
 #pragma unroll
           for (int input = 0; input < Epilogue::kInputs; ++input) {
             const Bf16* tensor = p_.epilogue.inputs[input];
-            inputs[i][input] = load_global_or_zeros(tensor + pixels[i] + channel, (tensor != nullptr) & (pixels[i] >= 0));
+            inputs[i][input] =
+                load_global_or_zeros(tensor + pixels[i] + channel, (tensor != nullptr) & (pixels[i] >= 0));
           }
         }
 #pragma unroll
@@ -223,18 +248,19 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
   __device__ void store_sums(const WarpSums (&sums)[kNSlices]) const {
     if (p_.partial_sums == nullptr) return;
     const int channels = p_.epilogue.channels;
-    const int row = static_cast<int>(blockIdx.x) * Shape::kWarpsDown + warp_row / kWarpM;
 #pragma unroll
     for (int n = 0; n < kNSlices; ++n) {
-      sums[n].store(p_.partial_sums + int64_t{row} * 2 * channels, channels,
-                    channel_of(first_col_ + warp_col + n * kNSlice), channel_of(p_.group_results));
+      shared_.sums.put((warp_col / kNSlice + n) * Shape::kWarpsDown + warp_row / kWarpM, sums[n]);
     }
+    shared_.sums.store(Shape::kN / kNSlice, p_.partial_sums + int64_t{blockIdx.x} * 2 * channels, channels,
+                       channel_of(first_col_), channel_of(p_.group_results));
   }
 
   const Params& p_;
   Shared& shared_;
   int group_, first_col_;
   Axis down_, across_;
+  Row rows_[kThreadRows];
 };
 
 }  // namespace conmatch::cuda::implicit_gemm

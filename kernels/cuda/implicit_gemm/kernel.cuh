@@ -1,8 +1,8 @@
 // The main loop of the implicit GEMM, whose operands are gathered on their way into shared memory.
 //
-// NHWC bf16, fp32 sums. A block tile is 128x128, 256x64 or 256x32, for four warps of 64 rows each. A k-iteration
-// takes 64 terms, with the next one's copies in flight. At 128x128 it copies 32 KB for 2 MFLOP, so on an H100
-// it should be bound by L2, which serves every tap anew.
+// NHWC bf16, fp32 sums. A block tile is 128x128, 256x64 or 256x32, for four warps of 64 rows each. A
+// k-iteration takes 64 terms, with the next one's copies in flight. At 128x128 it copies 32 KB for 2 MFLOP,
+// so on an H100 it should be bound by L2, which serves every tap anew.
 //
 // fprop_dgrad.cuh and wgrad.cuh say what M, N and K are.
 #pragma once
@@ -57,7 +57,9 @@ struct ThreadCoord {
 template <class Gemm>
 __device__ void main_loop(Gemm& gemm, typename Gemm::Stage (&stages)[2], int k_iterations,
                           typename Gemm::Shape::Accumulators& acc) {
-  if (k_iterations > 0) gemm.fetch(0, stages[0]);
+  if (k_iterations == 0) return;
+  __syncthreads();  // An earlier tile has no more use for the stages.
+  gemm.fetch(0, stages[0]);
   for (int iteration = 0; iteration < k_iterations; ++iteration) {
     cp_async_wait_all();
     __syncthreads();  // This stage is full, and the other one is free.

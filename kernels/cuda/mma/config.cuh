@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/mma/pipeline.cuh"
 #include "kernels/cuda/mma/sources.cuh"
 #include "kernels/cuda/mma/tile.cuh"
 
@@ -12,76 +13,83 @@ constexpr int kWeightTile = 2 * kWarp;
 // The packed weights are padded to whole k-slices of the largest size.
 constexpr int kMaxKSlice = 64;
 
-// Both passes are the same convolution at stride 1. The data gradient's has the kernel flipped.
 struct Fprop {
   using Source = ActivatedInput;
   using Epilogue = FpropEpilogue;
+  static constexpr int kStride = 1;
 };
+
+// The data gradient is the same convolution, of the total gradient with the flipped kernel.
 struct Dgrad {
   using Source = TotalGradient;
   using Epilogue = DgradEpilogue;
+  static constexpr int kStride = 1;
 };
 
-template <class Pass>
+// At stride 2, the result's pixels fall into four phases by the parity of their row and column. Each phase
+// has the source's size, and is reached by only one, two or four of the taps.
+struct StridedDgrad : Dgrad {
+  static constexpr int kStride = 2;
+};
+
+template <class Source, class Epilogue>
 struct Params {
-  TileGrid tiles;
-  typename Pass::Source source;
-  typename Pass::Epilogue epilogue;
+  TileGrid tiles;  // of the source
+  Source source;
+  Epilogue epilogue;
+  int result_height, result_width;
   ActivatedInput wgrad_input{};
   Bf16* source_copy = nullptr;       // optional; receives the source after its prologue
   const uint4* weights = nullptr;    // [n-slice][k / 16][tap][kWeightTile]
-  float* partial_sums = nullptr;     // optional, [blockIdx.x][tile][2][result channels]
+  float* partial_sums = nullptr;     // optional, [blockIdx.x][2][result channels]
   float* partial_weights = nullptr;  // [blockIdx.x][tap][in][out]
   float* partial_bias = nullptr;     // [blockIdx.x][blockIdx.y][out]
 };
 
-// The warps of a block. Each of its output tiles has a loader warp.
-struct Warps {
-  int tiles = 4;
-  // The conv warps of each tile, and the n-slices that each of them computes. They start at blockIdx.y.
-  int conv_per_tile = 1;
-  int n_slices = 1;
-  // Wgrad warps sum the weight gradient between n-slice blockIdx.y of the input and k-slice blockIdx.z of the
-  // output. A block that also has conv warps needs a layer whose output is one k-slice.
-  int wgrad = 0;
-};
-
-template <class ThePass, int kKernel, int kKSlice, Warps kWarps>
+// A block works on `kTileCount` output tiles at once, and has a loader warp for each.
+//
+// It computes `kResultSlices` n-slices, from kResultSlices * blockIdx.y on, with a conv warp for each tile,
+// n-slice and phase. Its `kWeightWarps` wgrad warps sum the weight gradient between n-slice blockIdx.y of the
+// input and k-slice blockIdx.z of the output. A block with both needs a layer whose output is one k-slice.
+template <class Pass, int kKernel, int kKSlice, int kResultSlices, int kWeightWarps = 0, int kTileCount = 4>
 struct Config {
-  using Pass = ThePass;
+  using Source = typename Pass::Source;
+  using Epilogue = typename Pass::Epilogue;
+  using Params = mma_conv::Params<Source, Epilogue>;
   using Halo = HaloTile<kKernel, kKSlice>;
   using InputTile = HaloTile<1, kNSlice>;  // the other factor of the weight gradient
 
-  static constexpr int kTiles = kWarps.tiles;
-  static constexpr int kConvWarpsPerTile = kWarps.conv_per_tile;
-  static constexpr int kWarpNSlices = kWarps.n_slices;
-  static constexpr int kNSlices = kConvWarpsPerTile * kWarpNSlices;
-  static constexpr int kConvWarps = kTiles * kConvWarpsPerTile;
-  static constexpr int kWgradWarps = kWarps.wgrad;
+  static constexpr int kStride = Pass::kStride;
+  static constexpr int kTiles = kTileCount;
+  static constexpr int kNSlices = kResultSlices;
+  static constexpr int kConvWarps = kTiles * kNSlices * kStride * kStride;
+  static constexpr int kWgradWarps = kWeightWarps;
   static constexpr int kThreads = (kConvWarps + kWgradWarps + kTiles) * kWarp;
   static constexpr bool kHasConv = kConvWarps > 0;
   static constexpr bool kHasWgrad = kWgradWarps > 0;
-  static_assert(kNSlices <= 1 || !kHasWgrad);
+  static_assert(kNSlices <= 1 || (!kHasWgrad && kStride == 1));
+  using Pipeline = mma_conv::Pipeline<kTiles, (kConvWarps + kWgradWarps) / kTiles>;
 
-  // Two small blocks share a multiprocessor, where no warp has more than 72 accumulators.
-  static constexpr bool kFewAccumulators = kWarpNSlices == 1 && (!kHasWgrad || Halo::kVecs <= kWgradWarps);
-  static constexpr int kMinBlocksPerSm = kFewAccumulators && kThreads <= 256 ? 2 : 1;
+  // Two small blocks share a multiprocessor, unless a wgrad warp needs the registers for two Vec8.
+  static constexpr int kMinBlocksPerSm =
+      kThreads <= 256 && (!kHasWgrad || Halo::kVecs <= kWgradWarps) ? 2 : 1;
   static constexpr int kRegisters = 65536 / kThreads / kMinBlocksPerSm;
 
-  // With wgrad warps there is one k-slice, whose weights stay.
-  static constexpr int kWeightStages = kHasWgrad ? 1 : 2;
+  // With wgrad warps there is only one k-slice of weights.
+  static constexpr int kWeightStages = kHasWgrad ? 1 : kStages;
   static constexpr int kWeightsPerNSlice = kKSlice / kMmaK * Halo::kTaps * kWeightTile;
 
-  // The loaders fill one stage while the other warps multiply the other.
+  // An array that an instance does not use has one element.
   struct Shared {
-    uint4 halo[2][kTiles][Halo::kSize];
+    uint4 halo[kStages][kTiles][Halo::kSize];
     uint4 weights[kWeightStages][std::max(kNSlices * kWeightsPerNSlice, 1)];
-    uint4 wgrad_input[2][kTiles][kHasWgrad ? InputTile::kSize : 1];
-    uint4 epilogue_inputs[kTiles][std::max(Pass::Epilogue::kInputs * kNSlices * kTile * kWarp, 1)];
+    uint4 wgrad_input[kStages][kTiles][kHasWgrad ? InputTile::kSize : 1];
+    uint4 epilogue_inputs[std::max(kConvWarps, 1)][kHasConv ? Epilogue::kInputs * kTile * kWarp : 1];
+    BlockSums<std::max(kConvWarps, 1)> sums;
   };
 
-  // The k-iterations of each block tile.
-  HOST_DEVICE static int k_iterations(const Params<Pass>& p) {
+  // The k-iterations of each output tile.
+  __device__ static int k_iterations(const Params& p) {
     return kHasWgrad ? 1 : (p.source.channels + kKSlice - 1) / kKSlice;
   }
   __device__ static int first_source_channel(int k) {
@@ -90,9 +98,9 @@ struct Config {
   __device__ static int first_result_channel() {
     return static_cast<int>(blockIdx.y) * (kHasConv ? kNSlices : 1) * kNSlice;
   }
-  // With at most two k-iterations, each has a stage of weights to itself, and they are loaded only once.
-  __device__ static int weight_stage(int iteration, int k_iterations) {
-    return k_iterations == 1 ? 0 : iteration % 2;
+  // With at most two k-iterations, each has a stage of weights to itself, and they are copied only once.
+  __device__ static int weight_stage(const Params& p, const Pipeline& pipeline) {
+    return k_iterations(p) == 1 ? 0 : pipeline.stage();
   }
 };
 

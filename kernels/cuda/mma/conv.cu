@@ -1,5 +1,6 @@
 #include "kernels/cuda/mma/conv.cuh"
 
+#include "kernels/cuda/implicit_gemm/conv.cuh"
 #include "kernels/cuda/mma/kernel.cuh"
 #include "kernels/cuda/padded_image.cuh"
 #include "kernels/cuda/split_k.cuh"
@@ -14,13 +15,13 @@ bool supports_shape(const ConvShape& s) {
   constexpr int kMaxChannels = 8192;
   const int64_t channels = std::max({s.in, s.out, kVec});
   // Offsets are ints, with room for the rows of a tile that hang over the image.
-  const int64_t pixels = s.in_pixels() + (kTile + 1) * (s.width + int64_t{1});
-  return s.type == DType::kBf16 && s.groups == 1 && s.kernel <= 3 && s.stride == 1 && s.out % kVec == 0 &&
+  const int64_t pixels = s.in_pixels() + 2 * kTile * (s.width + int64_t{1});
+  return s.type == DType::kBf16 && s.groups == 1 && s.kernel <= 3 && s.stride <= 2 && s.out % kVec == 0 &&
          (s.in % kVec == 0 || s.in < kVec) && channels <= kMaxChannels && pixels * channels <= INT32_MAX;
 }
 
-// Each of the selections below calls use(Config()) with the instance for a layer, and returns false if there is
-// none. The first that fits into the GPU's shared memory is taken.
+// Each of the selections below calls use(Config()) with the instance for a layer, and returns false if there
+// is none. The first that fits into the GPU's shared memory is taken.
 template <class... Configs>
 bool first_that_fits(const Stream& stream, const auto& use) {
   const auto try_one = [&]<class C>(C config) {
@@ -32,31 +33,35 @@ bool first_that_fits(const Stream& stream, const auto& use) {
 }
 
 bool select_fprop(const Stream& stream, const ConvShape& s, MmaTile tile, const auto& use) {
+  if (tile == MmaTile::kFused || s.stride > 1) return false;
   if (tile == MmaTile::kWide) {
-    return s.kernel == 3 && s.out > kNSlice && first_that_fits<Config<Fprop, 3, 32, Warps{.conv_per_tile = 2}>>(stream, use);
+    return s.kernel == 3 && s.out > kNSlice && first_that_fits<Config<Fprop, 3, 32, 2>>(stream, use);
   }
-  if (tile == MmaTile::kFused) return false;
-  if (s.kernel == 1) return first_that_fits<Config<Fprop, 1, 16, Warps{}>>(stream, use);
-  if (s.in <= 16) return first_that_fits<Config<Fprop, 3, 16, Warps{}>>(stream, use);
-  return first_that_fits<Config<Fprop, 3, 32, Warps{}>>(stream, use);
+  if (s.kernel == 1) return first_that_fits<Config<Fprop, 1, 16, 1>>(stream, use);
+  if (s.in <= 16) return first_that_fits<Config<Fprop, 3, 16, 1>>(stream, use);
+  return first_that_fits<Config<Fprop, 3, 32, 1>>(stream, use);
 }
 
 bool select_fused(const Stream& stream, const ConvShape& s, const auto& use) {
-  if (s.kernel == 1) return s.out <= 32 && first_that_fits<Config<Dgrad, 1, 32, Warps{.tiles = 2, .wgrad = 4}>>(stream, use);
+  if (s.stride > 1) return false;
+  if (s.kernel == 1) return s.out <= 32 && first_that_fits<Config<Dgrad, 1, 32, 1, 4, 2>>(stream, use);
   if (s.out <= 32) {
-    return first_that_fits<Config<Dgrad, 3, 32, Warps{.wgrad = 4}>, Config<Dgrad, 3, 32, Warps{.tiles = 2, .wgrad = 4}>>(stream, use);
+    return first_that_fits<Config<Dgrad, 3, 32, 1, 4>, Config<Dgrad, 3, 32, 1, 4, 2>>(stream, use);
   }
-  return s.out <= 64 && first_that_fits<Config<Dgrad, 3, 64, Warps{.wgrad = 8}>>(stream, use);
+  return s.out <= 64 && first_that_fits<Config<Dgrad, 3, 64, 1, 8>>(stream, use);
 }
 
 bool select_dgrad(const Stream& stream, const ConvShape& s, MmaTile tile, const auto& use) {
-  if (tile == MmaTile::kWide) return s.in > kNSlice && first_that_fits<Config<Dgrad, 3, 32, Warps{.conv_per_tile = 2}>>(stream, use);
-  return first_that_fits<Config<Dgrad, 3, 16, Warps{}>>(stream, use);
+  if (tile == MmaTile::kWide) {
+    return s.stride == 1 && s.in > kNSlice && first_that_fits<Config<Dgrad, 3, 32, 2>>(stream, use);
+  }
+  if (s.stride > 1) return first_that_fits<Config<StridedDgrad, 3, 32, 1, 0, 2>>(stream, use);
+  return first_that_fits<Config<Dgrad, 3, 16, 1>>(stream, use);
 }
 
 bool select_wgrad(const Stream& stream, const ConvShape& s, const auto& use) {
-  if (s.out <= 32) return first_that_fits<Config<Dgrad, 3, 32, Warps{.conv_per_tile = 0, .wgrad = 4}>>(stream, use);
-  return first_that_fits<Config<Dgrad, 3, 64, Warps{.conv_per_tile = 0, .wgrad = 4}>, Config<Dgrad, 3, 32, Warps{.conv_per_tile = 0, .wgrad = 4}>>(stream, use);
+  if (s.out <= 32) return first_that_fits<Config<Dgrad, 3, 32, 0, 4>>(stream, use);
+  return first_that_fits<Config<Dgrad, 3, 64, 0, 4>, Config<Dgrad, 3, 32, 0, 4>>(stream, use);
 }
 
 constexpr auto kIgnore = [](auto) {};
@@ -68,7 +73,7 @@ class Layer {
 
   // `sums` receives the epilogue's two sums, and `gradients` what wgrad warps compute.
   template <class C>
-  void launch(Params<typename C::Pass> p, float* sums, const ConvBackward* gradients) {
+  void launch(typename C::Params p, float* sums, const ConvBackward* gradients) {
     const int result_channels = p.epilogue.channels;
     dim3 grid(1, ceil_div(result_channels, kNSlice * std::max(C::kNSlices, 1)));
     if (C::kHasWgrad) grid.z = ceil_div(p.source.channels, C::Halo::kChannels);
@@ -80,11 +85,12 @@ class Layer {
     grid.x = parts;
 
     const ConvShape& s = layer_.s;
-    const double pixel_bytes = static_cast<double>(s.in_pixels()) * sizeof(Bf16);
-    const int source_arrays = (p.source.has_prologue() ? C::Pass::Source::kArrays : 1) + (p.source_copy ? 1 : 0);
-    Cost cost{pixel_bytes * source_arrays * p.source.channels, s.cost(0, 0, C::kHasConv + C::kHasWgrad).flops};
+    const double pixel_bytes = static_cast<double>(s.out_pixels()) * sizeof(Bf16);
+    const int source_arrays = (p.source.has_prologue() ? C::Source::kArrays : 1) + (p.source_copy ? 1 : 0);
+    Cost cost{pixel_bytes * source_arrays * p.source.channels,
+              s.cost(0, 0, C::kHasConv + C::kHasWgrad).flops};
     if (C::kHasConv) {
-      reduce_.sums = Partials(stream_, parts * C::kTiles, 2 * result_channels, sums);
+      reduce_.sums = Partials(stream_, parts, 2 * result_channels, sums);
       p.partial_sums = reduce_.sums.values.get();
       cost.bytes += epilogue_bytes(p.epilogue, s.in_pixels()) + 2.0 * s.weights() + reduce_.sums.bytes();
     }
@@ -101,7 +107,7 @@ class Layer {
 
   void finish() const { reduce_.run(stream_, layer_); }
 
-  TileGrid tiles() const { return {layer_.s.batch, layer_.s.height, layer_.s.width}; }
+  TileGrid tiles() const { return {layer_.s.batch, layer_.s.out_height(), layer_.s.out_width()}; }
   ActivatedInput input(const auto& conv) const {
     return {{static_cast<const Bf16*>(conv.x)}, layer_.padded_in(), conv.pre};
   }
@@ -117,6 +123,23 @@ TotalGradient total_gradient(const ConvBackward& conv) {
   return {{static_cast<const Bf16*>(conv.dy), static_cast<const Bf16*>(y)}, conv.shape.out, conv.d_sums};
 }
 
+// What is left to do after the data gradient, which has written `total_dy` unless that is null.
+ConvBackward after_dgrad(const ConvBackward& conv, const Bf16* total_dy) {
+  return {.shape = conv.shape,
+          .x = conv.x,
+          .pre = conv.pre,
+          .weight = conv.weight,
+          .y = nullptr,
+          .dy = total_dy != nullptr ? total_dy : conv.dy,
+          .d_sums = nullptr,
+          .dx_so_far = nullptr,
+          .dx = nullptr,
+          .d_affine = nullptr,
+          .d_weight = conv.d_weight,
+          .d_bias = conv.d_bias,
+          .d_residual = nullptr};
+}
+
 }  // namespace
 
 bool MmaConv::supports(const ConvForward& conv, MmaTile tile) const {
@@ -130,6 +153,7 @@ bool MmaConv::supports(const ConvBackward& conv, MmaTile tile) const {
   if (!supports_shape(s)) return false;
   if (tile == MmaTile::kFused) return dgrad && wgrad && select_fused(stream_, s, kIgnore);
   if (s.kernel == 1) return false;
+  if (s.stride > 1) return dgrad && select_dgrad(stream_, s, tile, kIgnore) && implicit_gemm::supports(s);
   if (!dgrad) return wgrad && tile == MmaTile::kNarrow && select_wgrad(stream_, s, kIgnore);
   return select_dgrad(stream_, s, tile, kIgnore) && select_wgrad(stream_, s, kIgnore);
 }
@@ -139,7 +163,8 @@ void MmaConv::run(const ConvForward& unpadded, MmaTile tile) {
   const auto weights = weights_.get({unpadded.weight, s.out, s.in, s.taps(), false});
   with_padded_image(stream_, unpadded, [&](const ConvForward& conv) {
     Layer layer(stream_, s);
-    Params<Fprop> p{layer.tiles(), layer.input(conv), FpropEpilogue(conv)};
+    Params<ActivatedInput, FpropEpilogue> p{layer.tiles(), layer.input(conv), FpropEpilogue(conv), s.height,
+                                            s.width};
     p.weights = weights.get();
     select_fprop(stream_, s, tile, [&]<class C>(C) { layer.launch<C>(p, conv.sums, nullptr); });
     layer.finish();
@@ -149,31 +174,35 @@ void MmaConv::run(const ConvForward& unpadded, MmaTile tile) {
 void MmaConv::run(const ConvBackward& unpadded, MmaTile tile) {
   const ConvShape& s = unpadded.shape;
   const auto weights = unpadded.dx ? weights_.get({unpadded.weight, s.out, s.in, s.taps(), true}) : nullptr;
+  // A data gradient on its own leaves its prologue's result behind, so that the weight gradient need not redo
+  // it.
+  const bool in_two_kernels =
+      tile != MmaTile::kFused && unpadded.dx != nullptr && unpadded.d_weight != nullptr;
+  const bool needs_copy = in_two_kernels && unpadded.d_sums != nullptr && unpadded.d_residual == nullptr;
+  const auto scratch = needs_copy ? stream_.scratch<Bf16>(s.out_pixels() * s.out) : nullptr;
+  Bf16* copy = needs_copy ? scratch.get() : static_cast<Bf16*>(unpadded.d_residual);
+
   with_padded_image(stream_, unpadded, [&](const ConvBackward& conv) {
     Layer layer(stream_, s);
-    const ActivatedInput input = layer.input(conv);
-    Params<Dgrad> p{layer.tiles(), total_gradient(conv), DgradEpilogue(conv, input.channels), input};
-    p.source_copy = static_cast<Bf16*>(conv.d_residual);
-    p.weights = weights.get();
-    const auto launch = [&]<class C>(C) { layer.launch<C>(p, conv.d_affine, &conv); };
+    const auto launch = [&](const ConvBackward& part, Bf16* source_copy) {
+      return [&, part, source_copy]<class C>(C) {
+        const ActivatedInput input = layer.input(part);
+        layer.launch<C>({layer.tiles(), total_gradient(part), DgradEpilogue(part, input.channels), s.height,
+                         s.width, input, source_copy, weights.get()},
+                        part.d_affine, &part);
+      };
+    };
     if (tile == MmaTile::kFused) {
-      select_fused(stream_, s, launch);
-      return layer.finish();
+      select_fused(stream_, s, launch(conv, copy));
+    } else if (conv.dx == nullptr) {
+      select_wgrad(stream_, s, launch(conv, copy));
+    } else {
+      select_dgrad(stream_, s, tile, launch(conv, copy));
+      if (in_two_kernels && s.stride == 1) select_wgrad(stream_, s, launch(after_dgrad(conv, copy), nullptr));
     }
-
-    std::shared_ptr<Bf16[]> total_dy;
-    if (conv.dx != nullptr) {
-      // The data gradient leaves its prologue's result behind, so that the weight gradient need not redo it.
-      if (conv.d_weight != nullptr && conv.d_sums != nullptr && p.source_copy == nullptr) {
-        total_dy = stream_.scratch<Bf16>(s.out_pixels() * s.out);
-        p.source_copy = total_dy.get();
-      }
-      select_dgrad(stream_, s, tile, launch);
-      if (p.source_copy != nullptr) p.source = {{std::exchange(p.source_copy, nullptr)}, s.out, nullptr};
-    }
-    if (conv.d_weight != nullptr) select_wgrad(stream_, s, launch);
     layer.finish();
   });
+  if (in_two_kernels && s.stride > 1) implicit_gemm::run(stream_, after_dgrad(unpadded, copy));
 }
 
 }  // namespace conmatch::cuda

@@ -16,7 +16,7 @@ namespace conmatch::cuda::mma_conv {
 
 // A launch goes by the name of its arguments' type, so that names the configuration.
 template <class C>
-struct Tiled : Params<typename C::Pass> {};
+struct Tiled : C::Params {};
 
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kMinBlocksPerSm) conv_kernel(const Tiled<C> p) {
@@ -30,6 +30,12 @@ __global__ void __launch_bounds__(C::kThreads, C::kMinBlocksPerSm) conv_kernel(c
     if constexpr (C::kHasConv) ConvWarp<C>(p, shared, warp).run();
   } else {
     if constexpr (C::kHasWgrad) WgradWarp<C>(p, shared, warp - C::kConvWarps).run();
+  }
+  if constexpr (C::kHasConv) {
+    if (p.partial_sums == nullptr) return;
+    const int channels = p.epilogue.channels;
+    shared.sums.store(C::kNSlices, p.partial_sums + blockIdx.x * 2 * channels, channels,
+                      C::first_result_channel(), channels);
   }
 }
 

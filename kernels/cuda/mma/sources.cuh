@@ -14,19 +14,24 @@ struct ActivatedInput {
   const Bf16* arrays[kArrays];  // x
   int channels;
   Activation pre;
+  float mean_slope = (1 + pre.slope) / 2;
+  float ratio = (1 - pre.slope) / (1 + pre.slope);
 
   HOST_DEVICE bool has_prologue() const { return pre.affine != nullptr; }
 
+  // With m = (1 + slope) / 2 and u = m v, leaky_relu(v) = u + |u| (1 - slope) / (1 + slope). So once m is
+  // part of scale and shift, the activation is one multiply-add.
   struct Prologue {
     Affine<kVec> affine;
-    float slope;
+    float ratio;
 
     __device__ Prologue(const ActivatedInput& source, int channel)
-        : affine(Affine<kVec>::load_or_identity(source.pre.affine, source.channels, channel)),
-          slope(source.pre.slope) {}
+        : affine(Affine<kVec>::load(source.pre.affine, source.channels, channel)), ratio(source.ratio) {
+      affine = {affine.scale * source.mean_slope, affine.shift * source.mean_slope};
+    }
     __device__ uint4 operator()(const uint4 (&raw)[kArrays]) const {
-      const Vec8 v = affine(unpack(raw[0]));
-      return pack(Vec8::map([&](int i) { return fmaxf(v[i], v[i] * slope); }));
+      const Vec8 u = affine(unpack(raw[0]));
+      return pack(Vec8::map([&](int i) { return fmaf(fabsf(u[i]), ratio, u[i]); }));
     }
   };
 };
@@ -45,8 +50,8 @@ struct TotalGradient {
     Affine<kVec> through_sums;
 
     __device__ Prologue(const TotalGradient& source, int channel)
-        : through_sums{Vec8::load_or(source.d_sums, source.channels + channel, 0) * 2,
-                       Vec8::load_or(source.d_sums, channel, 0)} {}
+        : through_sums{Vec8::load(source.d_sums + source.channels + channel) * 2,
+                       Vec8::load(source.d_sums + channel)} {}
     __device__ uint4 operator()(const uint4 (&raw)[kArrays]) const {
       return pack(unpack(raw[0]) + through_sums(unpack(raw[1])));
     }

@@ -18,19 +18,21 @@ constexpr int kTile = 8;
 constexpr int kTilePixels = kTile * kTile;
 constexpr int kMmaK = 16;  // the depth of one mma
 
-// The top left pixel of an output tile: its index in the tensor, and its place in the image.
+// The top left pixel of an output tile: its image, and its place there.
 struct TileCoord {
-  int pixel, y, x;
+  int image, y, x;
 };
 
 // A pixel, counted from the top left one of an output tile.
 struct Offset {
   int row, col;
 
-  HOST_DEVICE constexpr Offset operator+(const Offset& other) const { return {row + other.row, col + other.col}; }
+  HOST_DEVICE constexpr Offset operator+(const Offset& other) const {
+    return {row + other.row, col + other.col};
+  }
 };
 
-// The output tiles of a batch. The stride is 1, so source and result have the same pixels.
+// The output tiles of a batch.
 struct TileGrid {
   int batch, height, width;
   FastDivmod down{ceil_div(height, kTile)};
@@ -47,11 +49,14 @@ struct TileGrid {
     if (i >= own_count()) return {0, height + 1, 0};
     const auto [line, tile_x] = across(static_cast<int>(blockIdx.x) * per_block + i);
     const auto [image, tile_y] = down(line);
-    return {(image * height + tile_y * kTile) * width + tile_x * kTile, tile_y * kTile, tile_x * kTile};
+    return {image, tile_y * kTile, tile_x * kTile};
   }
 
   __device__ bool contains(const TileCoord& tile, const Offset& at) const {
     return in_range(tile.y + at.row, height) & in_range(tile.x + at.col, width);
+  }
+  __device__ int pixel_of(const TileCoord& tile) const {
+    return (tile.image * height + tile.y) * width + tile.x;
   }
   __device__ int distance(const Offset& at) const { return at.row * width + at.col; }
 };

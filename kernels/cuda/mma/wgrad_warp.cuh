@@ -2,8 +2,9 @@
 //
 //   d_weight[flipped tap][in][out] += sum over pixels of activated_x[pixel][in] * halo[pixel + tap][out]
 //
-// Here the depth of an mma is pixels: rows i and i + 4 of an output tile. A warp takes an n-slice of the input
-// and one or two Vec8 of the output, for all tiles, and keeps its sums in registers until the kernel ends.
+// Here the depth of an mma is pixels: rows i and i + 4 of an output tile. A warp takes an n-slice of the
+// input and one or two Vec8 of the output, for all tiles, and keeps its sums in registers until the kernel
+// ends.
 #pragma once
 
 #include "kernels/cuda/mma/config.cuh"
@@ -13,22 +14,23 @@ namespace conmatch::cuda::mma_conv {
 template <class C>
 class WgradWarp {
  public:
-  __device__ WgradWarp(const Params<Dgrad>& params, typename C::Shared& shared, int warp)
-      : p_(params), shared_(shared), first_vec_(warp * kVecs) {}
+  __device__ WgradWarp(const typename C::Params& params, typename C::Shared& shared, int warp)
+      : p_(params), shared_(shared), group_((C::kConvWarps + warp) / C::kTiles), first_vec_(warp * kVecs) {}
 
   __device__ void run() {
     Accumulators acc = {};
     float bias[kVecs][4] = {};
-    int stage = 0;
-    named_barrier<C::kThreads>();  // The first stage is full.
+    typename C::Pipeline pipeline;
     for (int first = 0; first < p_.tiles.own_count(); first += C::kTiles) {
-      sum_bias(stage, bias);
-#pragma unroll
+      const int stage = pipeline.stage();
+      pipeline.consumer_wait(group_);
+      // Only a warp that has its scheduler to itself needs the loads of the next tile early.
+#pragma unroll kVecs == 1 ? 1 : C::kTiles
       for (int tile = 0; tile < C::kTiles; ++tile) {
         multiply(shared_.wgrad_input[stage][tile], shared_.halo[stage][tile], acc);
       }
-      named_barrier<C::kThreads>();
-      stage = 1 - stage;
+      sum_bias(stage, bias);
+      pipeline.consumer_release();
     }
     store_weights(acc);
     store_bias(bias);
@@ -79,9 +81,10 @@ class WgradWarp {
   // The bias gradient is the same sum with ones for x. The n-slices share it out, half a tile at a time.
   __device__ void sum_bias(int stage, float (&bias)[kVecs][4]) const {
     constexpr uint32_t kOnes = 0x3f803f80U;
-    const int lane = static_cast<int>(threadIdx.x % kWarp);
+    const int lane = static_cast<int>(fresh_lane_id());
 #pragma unroll 1
-    for (auto half = static_cast<int>(blockIdx.y); half < 2 * C::kTiles; half += static_cast<int>(gridDim.y)) {
+    for (auto half = static_cast<int>(blockIdx.y); half < 2 * C::kTiles;
+         half += static_cast<int>(gridDim.y)) {
       const uint4* rows = shared_.halo[stage][half / 2] + Halo::place({half % 2 * 4 + lane / 8, lane % 8});
 #pragma unroll
       for (int v = 0; v < kVecs; ++v) {
@@ -92,7 +95,9 @@ class WgradWarp {
     }
   }
 
-  __device__ int first_channel_of(int v) const { return C::first_source_channel(0) + (first_vec_ + v) * kVec; }
+  __device__ int first_channel_of(int v) const {
+    return C::first_source_channel(0) + (first_vec_ + v) * kVec;
+  }
 
   __device__ void store_bias(const float (&bias)[kVecs][4]) const {
     const int outs = p_.source.channels;
@@ -117,9 +122,9 @@ class WgradWarp {
     }
   }
 
-  const Params<Dgrad>& p_;
+  const typename C::Params& p_;
   typename C::Shared& shared_;
-  int first_vec_;
+  int group_, first_vec_;
 };
 
 }  // namespace conmatch::cuda::mma_conv

@@ -38,21 +38,14 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int width = 32,
   return std::bit_cast<T>(conmatch::emulator::shuffle_xor(mask, bits, lane_mask, width, site));
 }
 
-// Only one thread runs at a time, and it is never interrupted.
-inline unsigned atomicInc(unsigned* address, unsigned limit) {
-  const unsigned old = *address;
-  *address = old >= limit ? 0 : old + 1;
-  return old;
-}
-
-inline void __threadfence() {}
-
+// Reading lane `source` is the same as a butterfly whose mask differs from lane to lane.
 template <class T>
-T __ldcg(const T* address) {
-  conmatch::emulator::check_global(address, alignof(T), "__ldcg");
-  return *address;
+T __shfl_sync(unsigned mask, T value, int source,
+              conmatch::emulator::Site site = conmatch::emulator::Site::here()) {
+  return __shfl_xor_sync(mask, value, conmatch::emulator::lane_id ^ source, 32, site);
 }
 
+// Only one thread runs at a time, and it is never interrupted.
 inline int atomicAdd(int* address, int value) {
   return std::exchange(*address, static_cast<int>(static_cast<unsigned>(*address) + value));
 }

@@ -1,4 +1,5 @@
-// The emulated card. Limits are those of compute capability 8.6, the tightest that the project supports.
+// The emulated GPU. Its shared memory is at most an H100's, and depends on the capability
+// (runtime/machine.h).
 #pragma once
 
 #include <cstddef>
@@ -13,9 +14,8 @@ constexpr int kLargestGrid[3] = {0x7fffffff, 65535, 65535};
 
 constexpr size_t kKiB = 1024;
 constexpr size_t kSharedPerBlock = 48 * kKiB;
-constexpr size_t kSharedPerBlockOptIn = 99 * kKiB;
+constexpr size_t kSharedPerBlockOptIn = 227 * kKiB;
 constexpr size_t kSharedReservedPerBlock = kKiB;
-constexpr size_t kSharedPerMultiprocessor = 100 * kKiB;
 constexpr size_t kGlobalMemory = size_t{8} << 30;
 
 // Few, so that persistent kernels loop even over small inputs.

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
+#include <optional>
 #include <random>
 #include <utility>
 
@@ -27,6 +27,14 @@ struct Thread {
   Fiber* fiber = nullptr;  // null until it starts
   std::vector<PendingCopy> copies;
 };
+
+// A named barrier that is not complete yet. The masks have a bit for each warp.
+struct Barrier {
+  int threads = 0;
+  uint32_t arrived = 0;
+  uint32_t waiting = 0;
+};
+constexpr int kBarriers = 16;
 
 class Scheduler {  // NOLINT(bugprone-random-generator-seed): runs must repeat
  public:
@@ -76,6 +84,16 @@ class Scheduler {  // NOLINT(bugprone-random-generator-seed): runs must repeat
     suspend();
   }
 
+  void join_named_barrier(const NamedBarrier& barrier, Site site) {
+    static constexpr WarpInstruction kNamed{"a named barrier", true, [](uint32_t /*lanes*/) {}};
+    if (barrier.id < 1 || barrier.id >= kBarriers || barrier.threads % kLanes != 0) {
+      die("barrier %d cannot count %d threads (%s:%d)", barrier.id, barrier.threads, site.file, site.line);
+    }
+    if (arrival_ && *arrival_ != barrier) die("divergent warp: its lanes name different barriers");
+    arrival_ = barrier;
+    join_warp(kNamed, site);
+  }
+
   const Launch* launch() const { return launch_; }
   Thread& thread() { return *thread_; }
 
@@ -85,19 +103,35 @@ class Scheduler {  // NOLINT(bugprone-random-generator-seed): runs must repeat
     for (int warp = 0; warp < warp_count_; ++warp) {
       alive_[warp] = kAllLanes >> std::max(0, (warp + 1) * kLanes - thread_count_);
     }
-    start_round();
+    ready_ = kAllLanes >> (kWarpsPerBlock - warp_count_);
     advance();
     host_.switch_to(fiber_of(*thread_));
     close_shared_memory();
+    for (int id = 1; id < kBarriers; ++id) {
+      if (barriers_[id].arrived != 0) die("the block ends while barrier %d is half complete", id);
+    }
   }
 
-  // A round takes every warp from one barrier to the next.
-  void start_round() {
+  void start_warp() {
+    const int count = std::popcount(ready_);
+    int skipped = order_ == WarpOrder::kReversed ? count - 1 : 0;
+    if (order_ == WarpOrder::kShuffled) skipped = static_cast<int>(random_() % count);
+    uint32_t rest = ready_;
+    for (; skipped > 0; --skipped) rest &= rest - 1;
+    warp_ = std::countr_zero(rest);
+    ready_ &= ~(1U << warp_);
+    runnable_ = alive_[warp_];
+    lanes_backwards_ = draw_backwards();
+  }
+
+  bool any_warp_waits_by_name() const {
+    return std::ranges::any_of(barriers_, [](const Barrier& barrier) { return barrier.waiting != 0; });
+  }
+
+  // Every thread has reached __syncthreads, or has exited.
+  void release_block() {
     barrier_site_ = {};
-    std::iota(queue_, queue_ + warp_count_, 0);
-    if (order_ == WarpOrder::kReversed) std::reverse(queue_, queue_ + warp_count_);
-    if (order_ == WarpOrder::kShuffled) std::shuffle(queue_, queue_ + warp_count_, random_);
-    turn_ = 0;
+    ready_ = kAllLanes >> (kWarpsPerBlock - warp_count_);
   }
 
   bool draw_backwards() {
@@ -109,13 +143,12 @@ class Scheduler {  // NOLINT(bugprone-random-generator-seed): runs must repeat
     while (runnable_ == 0) {
       if (joined_ != 0) {
         execute_instruction();
-      } else if (turn_ < warp_count_) {
-        warp_ = queue_[turn_++];
-        runnable_ = alive_[warp_];
-        lanes_backwards_ = draw_backwards();
-      } else if (barrier_site_.file != nullptr) {
-        start_round();
+      } else if (ready_ != 0) {
+        start_warp();
+      } else if (barrier_site_.file != nullptr && !any_warp_waits_by_name()) {
+        release_block();
       } else {
+        if (any_warp_waits_by_name()) die("deadlock: warps wait at a named barrier that no other will reach");
         return false;
       }
     }
@@ -137,6 +170,25 @@ class Scheduler {  // NOLINT(bugprone-random-generator-seed): runs must repeat
     }
     instruction_->execute(joined_);
     runnable_ = std::exchange(joined_, 0);
+    if (arrival_) arrive(*std::exchange(arrival_, std::nullopt));
+  }
+
+  // A warp that only arrives goes on, so it gets as far ahead of the others as the barriers allow.
+  void arrive(const NamedBarrier& named) {
+    Barrier& barrier = barriers_[named.id];
+    const uint32_t self = 1U << warp_;
+    if ((barrier.arrived & self) != 0) die("a warp arrives twice at barrier %d", named.id);
+    if (barrier.arrived != 0 && barrier.threads != named.threads) {
+      die("barrier %d is given both %d and %d threads", named.id, barrier.threads, named.threads);
+    }
+    barrier.threads = named.threads;
+    barrier.arrived |= self;
+    if (named.waits) {
+      barrier.waiting |= self;
+      runnable_ = 0;
+    }
+    if (std::popcount(barrier.arrived) * kLanes == barrier.threads)
+      ready_ |= std::exchange(barrier, {}).waiting;
   }
 
   void suspend() {
@@ -183,9 +235,9 @@ class Scheduler {  // NOLINT(bugprone-random-generator-seed): runs must repeat
   Thread threads_[kThreadsPerBlock];
   int thread_count_ = 0, warp_count_ = 0;
   uint32_t alive_[kWarpsPerBlock] = {};
-  int queue_[kWarpsPerBlock] = {};
-  int turn_ = 0;
-  Site barrier_site_{};  // empty until a thread of this round reaches a barrier
+  uint32_t ready_ = 0;   // the warps that can run
+  Site barrier_site_{};  // empty until a thread reaches __syncthreads
+  Barrier barriers_[kBarriers];
 
   // The running warp. A live lane that is neither running, runnable nor joined waits at the barrier.
   int warp_ = 0;
@@ -194,6 +246,7 @@ class Scheduler {  // NOLINT(bugprone-random-generator-seed): runs must repeat
   bool lanes_backwards_ = false;
   const WarpInstruction* instruction_ = nullptr;
   Site instruction_site_{};
+  std::optional<NamedBarrier> arrival_;  // if that is the instruction
 };
 
 // Never destroyed, since its fibers never end.
@@ -216,6 +269,10 @@ const char* running_kernel() {
 void join_warp(const WarpInstruction& instruction, Site site) { scheduler->join_warp(instruction, site); }
 
 void join_block(Site site) { scheduler->join_block(site); }
+
+void join_named_barrier(const NamedBarrier& barrier, Site site) {
+  scheduler->join_named_barrier(barrier, site);
+}
 
 std::vector<PendingCopy>& pending_copies() { return scheduler->thread().copies; }
 

@@ -54,6 +54,16 @@ void join_warp(const WarpInstruction& instruction, Site site);
 // Returns once every thread of the block has arrived or exited.
 void join_block(Site site);
 
+// bar.sync if it `waits`, and otherwise bar.arrive.
+struct NamedBarrier {
+  int id;
+  int threads;
+  bool waits;
+
+  bool operator==(const NamedBarrier&) const = default;
+};
+void join_named_barrier(const NamedBarrier& barrier, Site site);
+
 struct PendingCopy {
   uint4* target;
   const void* source;  // null for zeros

@@ -81,7 +81,8 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
   *blocks = 0;
   if (threads > kThreadsPerBlock || shared_bytes > kernel->shared_limit) return cudaSuccess;
   const size_t by_threads = kThreadsPerMultiprocessor / round_up(threads, kLanes);
-  const size_t by_memory = kSharedPerMultiprocessor / (shared_bytes + kSharedReservedPerBlock);
+  const size_t by_memory =
+      (max_shared_bytes() + kSharedReservedPerBlock) / (shared_bytes + kSharedReservedPerBlock);
   *blocks = std::min(kBlocksPerMultiprocessor, static_cast<int>(std::min(by_threads, by_memory)));
   return cudaSuccess;
 }

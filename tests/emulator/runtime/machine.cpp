@@ -12,9 +12,14 @@ int machine_setting(const char* variable, int fallback) {
   return value != nullptr ? std::stoi(value) : fallback;
 }
 
-int compute_capability() { return machine_setting("CONMATCH_EMULATOR_CAPABILITY", 86); }
+int compute_capability() { return machine_setting("CONMATCH_EMULATOR_CAPABILITY", 90); }
 
-size_t max_shared_bytes() { return compute_capability() < 80 ? 64 * kKiB : kSharedPerBlockOptIn; }
+size_t max_shared_bytes() {
+  const int capability = compute_capability();
+  if (capability < 80) return 64 * kKiB;
+  if (capability == 80) return 163 * kKiB;
+  return capability == 90 || capability == 100 ? kSharedPerBlockOptIn : 99 * kKiB;
+}
 
 cudaError_t injected_error(const std::string& call) {
   const char* value = std::getenv("CONMATCH_EMULATOR_ERROR");

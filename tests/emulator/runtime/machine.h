@@ -1,6 +1,6 @@
 // The emulated machine, which a test describes in environment variables to play a user's first run.
 //
-//   CONMATCH_EMULATOR_CAPABILITY  The GPU's compute capability, such as 75. The default is 86.
+//   CONMATCH_EMULATOR_CAPABILITY  The GPU's compute capability, such as 75. The default is 90.
 //   CONMATCH_EMULATOR_DRIVER      The driver's CUDA version, such as 12040, or 0 for no driver.
 //   CONMATCH_EMULATOR_CUDNN       cuDNN's version, such as 91900.
 //   CONMATCH_EMULATOR_USED_MIB    The memory that other programs hold.

@@ -72,7 +72,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   gpu.regsPerBlock = gpu.regsPerMultiprocessor = 65536;
   gpu.sharedMemPerBlock = kSharedPerBlock;
   gpu.sharedMemPerBlockOptin = max_shared_bytes();
-  gpu.sharedMemPerMultiprocessor = kSharedPerMultiprocessor;
+  gpu.sharedMemPerMultiprocessor = max_shared_bytes() + kSharedReservedPerBlock;
   gpu.reservedSharedMemPerBlock = kSharedReservedPerBlock;
   gpu.totalGlobalMem = kGlobalMemory;
   gpu.unifiedAddressing = 1;

@@ -68,5 +68,19 @@ TEST_CASE("threads that disagree on where to meet") {
   });
 }
 
+TEST_CASE("named barriers that cannot work") {
+  check_kernel_dies("no other will reach", 64, 0, [] {
+    if (threadIdx.x < 32) cuda::named_barrier_sync(1, 64);
+  });
+  check_kernel_dies("half complete", 64, 0, [] {
+    if (threadIdx.x < 32) cuda::named_barrier_arrive(1, 64);
+  });
+  check_kernel_dies("arrives twice", 64, 0, [] {
+    cuda::named_barrier_arrive(1, 64);
+    cuda::named_barrier_arrive(1, 64);
+  });
+  check_kernel_dies("is given both", 96, 0, [] { cuda::named_barrier_sync(1, threadIdx.x < 32 ? 64 : 128); });
+}
+
 }  // namespace
 }  // namespace conmatch::emulator

@@ -84,7 +84,7 @@ TEST_CASE("launches keep to the limits of the card") {
   CHECK(launch(dim3(1, 65536), 1, 0, nothing) == cudaErrorInvalidConfiguration);
   CHECK(launch(1, dim3(33, 32), 0, nothing) == cudaErrorInvalidConfiguration);
 
-  constexpr int kDefault = 48 * 1024, kLargest = 99 * 1024;
+  constexpr int kDefault = 48 * 1024, kLargest = 227 * 1024;
   const void* kernel = cuda::entry_point(call<decltype(nothing)>);
   const auto occupancy = [&](int threads, size_t bytes) {
     int blocks = -1;

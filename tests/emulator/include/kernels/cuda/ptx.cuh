@@ -38,12 +38,14 @@ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(static_cast<const std::byte*>(pointer) - emulator::shared_base());
 }
 
-// All callers count as one place in the code, which is what sets it apart from __syncthreads.
-template <int kThreads>
-void named_barrier() {
-  if (blockDim.x * blockDim.y != kThreads)
-    emulator::die("named_barrier<%d> in a block of another size", kThreads);
-  __syncthreads();
+inline unsigned fresh_lane_id() { return emulator::lane_id; }
+
+inline void named_barrier_sync(int id, int threads, emulator::Site site = emulator::Site::here()) {
+  emulator::join_named_barrier({id, threads, true}, site);
+}
+
+inline void named_barrier_arrive(int id, int threads, emulator::Site site = emulator::Site::here()) {
+  emulator::join_named_barrier({id, threads, false}, site);
 }
 
 inline uint4 load_global(const void* from) {
@@ -51,7 +53,9 @@ inline uint4 load_global(const void* from) {
   return __ldg(static_cast<const uint4*>(from));
 }
 
-inline uint4 load_global_or_zeros(const void* from, bool valid) { return valid ? load_global(from) : uint4{}; }
+inline uint4 load_global_or_zeros(const void* from, bool valid) {
+  return valid ? load_global(from) : uint4{};
+}
 
 inline void prefetch(const void* global) { emulator::check_global(global, 1, "prefetch"); }
 

@@ -58,7 +58,7 @@ conmatch_join(view_sources joined_views.cpp)
 list(APPEND CONMATCH_OP_SOURCES kernels/plain.cpp ${view_sources})
 set(CONMATCH_CUDA_SOURCES
   kernels/cuda/backend.cu kernels/cuda/cublas.cu kernels/cuda/implicit_gemm/conv.cu kernels/cuda/mma/conv.cu
-  kernels/cuda/mma/weights.cu kernels/cuda/nccl.cu kernels/cuda/small_ops.cu kernels/cuda/split_k.cu kernels/cuda/stream.cu kernels/cuda/verifier.cu)
+  kernels/cuda/mma/weights.cu kernels/cuda/nccl.cu kernels/cuda/simt_gemm.cu kernels/cuda/small_ops.cu kernels/cuda/split_k.cu kernels/cuda/stream.cu kernels/cuda/verifier.cu)
 if(CONMATCH_CUDNN_INCLUDE)
   list(APPEND CONMATCH_CUDA_SOURCES kernels/cuda/cudnn.cu)
 endif()

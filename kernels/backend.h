@@ -74,6 +74,8 @@ class Backend {
   virtual void synchronize() = 0;
   // Returns a function that repeats the work that `step` queues. None of it has run yet.
   virtual std::function<void()> capture(const std::function<void()>& step) = 0;
+  // Queues the work of `step` now, in the launches that a capture of it would have. A profiler sees those.
+  virtual void run_as_captured(const std::function<void()>& step) { step(); }
 
   // The names that `plans.preferred` can take.
   virtual std::vector<std::string> kernels() const = 0;

@@ -4,7 +4,7 @@ conmatch_use_headers(conmatch_doctest doctest doctest/doctest.h doctest/doctest 
 # The tests are plain C++: compiled once, and linked with the real back end and with the emulated one.
 add_library(conmatch_test_cases OBJECT
   support/main.cpp bench_test.cpp conv_test.cpp host_test.cpp method_vectors_test.cpp methods_test.cpp
-  ops_test.cpp random_test.cpp ranks_test.cpp reference_test.cpp training_test.cpp vectors_test.cpp)
+  ops_test.cpp passes_test.cpp random_test.cpp ranks_test.cpp reference_test.cpp training_test.cpp vectors_test.cpp)
 target_link_libraries(conmatch_test_cases PUBLIC conmatch_options conmatch_dependencies conmatch_doctest)
 target_compile_definitions(conmatch_test_cases PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS CONMATCH_TEST_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/vectors")
@@ -103,6 +103,10 @@ target_sources(conmatch-tests-emulated_program PRIVATE plans_test.cpp traffic_te
 target_compile_options(conmatch-tests-emulated_program PRIVATE -O0)
 conmatch_add_suites(conmatch-tests-emulated cuda vectors reference ops conv training methods bench plans traffic)
 set_property(TEST methods-cuda APPEND PROPERTY ENVIRONMENT CONMATCH_TEST_BRIEF=1)
+# A GPU with less shared memory takes other instances of the convolution.
+add_test(NAME conv-cuda-8.6 COMMAND conmatch-tests-emulated_program "--test-case=*a block or a thread has many images")
+set_tests_properties(conv-cuda-8.6 PROPERTIES FAIL_REGULAR_EXPRESSION "assertions: +0 "
+  ENVIRONMENT "CONMATCH_TEST_DEVICE=cuda;CONMATCH_EMULATOR_CAPABILITY=86;OMP_WAIT_POLICY=passive")
 conmatch_add_script(emulated)
 
 # A user's first minute: the GPU and its driver, the libraries, and the build.

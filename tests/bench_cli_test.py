@@ -63,6 +63,13 @@ class BenchTest(ProgramTest):
         rows = self.bench(*KERNELS, *one_layer, program="conmatch-bench-emulated")["rows"]
         self.assertLessEqual({"mma-32", "mma-64", "mma-fused"}, {row["kernel"] for row in rows if row["right"]})
 
+    @unittest.skipUnless((BIN / "conmatch-bench-emulated").exists(), "needs the CUDA back end")
+    def test_a_layer_that_only_the_reference_kernel_can_do_is_named(self):
+        plan = ("conmatch-bench", "step", "--plan", "--model", "wrn-10-8")
+        self.assertNotIn("warning", self.run_program(*plan)[1])
+        self.assertRegex(self.run_program(*plan, "--batch", 768)[1], r"reference kernel .* under 2\^31 elements; use a")
+        self.assertRegex(self.run_program(*plan, "--precision", "fp32")[1], r"reference kernel .* install cuDNN")
+
 
 if __name__ == "__main__":
     unittest.main()

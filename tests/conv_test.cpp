@@ -134,10 +134,21 @@ std::pair<std::string, std::string> check(Device& device, const Problem& p, cons
 std::vector<std::unique_ptr<Device>> one_device_a_kernel(const std::string& prefix = "") {
   std::vector<std::unique_ptr<Device>> devices;
   for (const std::string& kernel : open_tested()->kernels()) {
-    if (kernel != "cublas" && kernel.starts_with(prefix))
+    if (kernel != "cublas" && kernel != "simt" && kernel.starts_with(prefix))
       devices.push_back(std::make_unique<Device>(open_tested(kernel)));
   }
   return devices;
+}
+
+// Whether a tensor-core kernel is meant for the forward and for the backward pass of a Wide ResNet's layer.
+std::pair<bool, bool> takes(const std::string& kernel, const Problem& layer) {
+  const ConvShape& s = layer.s;
+  const bool is_dense = s.stride == 1;
+  if (kernel == "mma-general") return {!is_dense, !is_dense || s.kernel == 1};
+  if (kernel == "mma-32") return {is_dense, s.kernel == 3};
+  const bool is_3x3 = is_dense && s.kernel == 3;
+  if (kernel == "mma-64") return {is_3x3 && s.out > 32, is_3x3 && s.in > 32};
+  return {false, is_dense && layer.has(kDx) && s.out <= (is_3x3 ? 64 : 32)};
 }
 
 TEST_SUITE("conv") {
@@ -170,7 +181,10 @@ TEST_SUITE("conv") {
     const auto devices = one_device_a_kernel();
     for (const ConvShape& shape : {ConvShape{70, 7, 7, 16, 16, 3, 1, DType::kBf16},
                                    {41, 8, 8, 48, 48, 3, 1, DType::kBf16},
+                                   {19, 5, 8, 72, 104, 3, 1, DType::kBf16},
+                                   {23, 9, 5, 24, 32, 1, 1, DType::kBf16},
                                    {37, 9, 8, 40, 40, 1, 1, DType::kBf16},
+                                   {9, 17, 18, 24, 72, 3, 2, DType::kBf16},
                                    {13, 16, 16, 16, 32, 3, 2, DType::kF32},
                                    {55, 7, 6, 48, 32, 3, 1, DType::kF32},
                                    {3, 30, 33, 16, 16, 3, 1, DType::kF32}}) {
@@ -238,6 +252,9 @@ TEST_SUITE("conv") {
   TEST_CASE("every layer of WRN-28-2 and WRN-28-8 is exact, and on a GPU has a tensor-core plan") {
     const bool cuda = open_tested()->is_cuda();
     const auto devices = one_device_a_kernel(cuda ? "mma" : open_tested()->kernels().front());
+    // Some tiles need more shared memory than other GPUs have.
+    const std::string name = open_tested()->name();
+    const bool has_all_tiles = name == "CUDA emulator" || name.find("H100") != std::string::npos;
     std::vector<Problem> layers{{{1, 32, 32, 3, 16, 3, 1, DType::kBf16}, kSums | kDw}};
     if (!cuda) layers.push_back({{2, 8, 8, 512, 512, 3, 1, DType::kF32}, kAll});  // Winograd's longest sums
     for (const int k : {2, 8}) {
@@ -254,14 +271,13 @@ TEST_SUITE("conv") {
       const Results want = in_float64(layer);
       for (const auto& device : devices) {
         const std::string& kernel = device->backend().plans.preferred;
-        if (layer.s.out > 64 && kernel == "mma-fused") continue;
-        if (kernel == "mma-general") continue;  // it has the other networks' layers, above
-        if (layer.s.in <= 32 && layer.s.out <= 32 && kernel == "mma-64") continue;
+        const auto [forward, backward] = takes(kernel, layer);
+        if (cuda && !forward && !backward) continue;
         const auto used = check(*device, layer, want);
-        INFO(layer.s.name());
-        if (cuda && kernel == "mma-32") CHECK((used.first == kernel && used.second == kernel));
-        if (cuda && kernel == "mma-64" && layer.s.in > 32) CHECK(used.second == kernel);
-        if (cuda && kernel == "mma-fused" && layer.has(kDx)) CHECK(used.second == kernel);
+        INFO(layer.s.name(), " by ", kernel);
+        if (!cuda || !has_all_tiles) continue;
+        if (forward) CHECK(used.first == kernel);
+        if (backward) CHECK(used.second == kernel);
       }
     }
   }

@@ -76,6 +76,8 @@ TEST_SUITE("ops") {
       for (const OpCase& op : op_table(small(type))) {
         const auto got = results_of(device, op), want = results_of(reference, op);
         REQUIRE(got.size() == want.size());
+        if (!op.name.starts_with("conv "))
+          CHECK(results_of(device, op) == got);  // traffic_test.cpp has the others.
         for (size_t r = 0; r < got.size(); ++r) {
           INFO(op.name, " in ", std::string(name_of(type)), ", result ", r);
           CHECK(relative_error(got[r], want[r]) <= tolerance_of(op));

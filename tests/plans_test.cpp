@@ -35,7 +35,27 @@ TEST_SUITE("plans") {
     CHECK(emulator::counters().mma == before);
   }
 
+  TEST_CASE("a candidate's graph is launched once before it is timed") {
+    Device device(open_cuda(0));
+    const int64_t before = emulator::counters().graph_launches;
+    const Tensor x = filled(device, {4, 4}, 1);
+    CHECK(linear(x, x).read() == std::vector<float>(16, 4));
+    CHECK(plan_of(device) ==
+          "simt");  // It is the only candidate, and one timing on the emulator is long enough.
+    CHECK(emulator::counters().graph_launches - before == 2);
+  }
+
 #ifdef CONMATCH_CUDNN
+  TEST_CASE("a kernel that fails when asked what it supports is dropped, and the others go on") {
+    const Variable error("CONMATCH_EMULATOR_ERROR", "cudnnSetConvolutionGroupCount:1");
+    Device device(open_cuda(0));
+    run_layer(device);
+    CHECK(plan_of(device) == "mma-32");
+    REQUIRE(device.backend().plans.dropped.size() == 1);
+    CHECK(device.backend().plans.dropped[0].starts_with("cudnn for"));
+    CHECK(device.backend().plans.fastest.empty());
+  }
+
   TEST_CASE("a kernel with one wrong value is dropped, and the result is right") {
     Device healthy(open_tested("cudnn")), faulty(open_tested("cudnn")), plain(open_tested("plain"));
     run_layer(healthy);

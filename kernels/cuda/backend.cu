@@ -11,6 +11,7 @@
 #include "kernels/cuda/cudnn.cuh"
 #include "kernels/cuda/implicit_gemm/conv.cuh"
 #include "kernels/cuda/mma/conv.cuh"
+#include "kernels/cuda/simt_gemm.cuh"
 #include "kernels/cuda/verifier.cuh"
 #include "kernels/plain.h"
 
@@ -99,6 +100,7 @@ class CudaBackend : public Stream {
     return {
         {"cublas", kFp32Tolerance, [=, this](const Matmul& p) { return is_large(p) && cublas(); },
          [this](const Matmul& p) { cublas()->run(p); }},
+        {"simt", kFp32Tolerance, simt_gemm::supports, [this](const Matmul& p) { simt_gemm::run(*this, p); }},
     };
   }
 
@@ -258,9 +260,7 @@ class DryRunBackend final : public CudaBackend {
   void stage(void*, size_t, const std::function<void(void*)>&) override {}
   std::function<void(void*)> download(const void*, size_t) override { fail("a dry run has no results"); }
   void synchronize() override { fail("a dry run cannot be waited for"); }
-  std::function<void()> capture(const std::function<void()>& step) override {
-    return [this, step] { record(step); };
-  }
+  std::function<void()> capture(const std::function<void()>& step) override { return step; }
 };
 
 }  // namespace

@@ -42,12 +42,18 @@ __device__ void sum_strip(const ColumnSums<F>& p, int strip, int part) {
 
   Terms<kTerms * N> sums{};
   if (col < p.cols) {
-    // A functor of few terms does little for each row, so several rows must be in flight.
-#pragma unroll kTerms == 1 ? 8 : 1
-    for (int64_t row = part * down + (thread >> shift); row < p.rows; row += p.parts * down) {
-      const auto terms = call<N>(p.f, row, col);
+    // A functor of one term does little for each row, so several rows must be in flight.
+    constexpr int kBatch = kTerms == 1 ? 8 : 1;
+    const int stride = p.parts * down;
+    for (int64_t first = part * down + (thread >> shift); first < p.rows; first += kBatch * stride) {
+      Terms<kTerms * N> terms[kBatch] = {};
 #pragma unroll
-      for (int i = 0; i < kTerms * N; ++i) sums[i] += terms[i];
+      for (int j = 0; j < kBatch; ++j) {
+        if (first + j * stride < p.rows) terms[j] = call<N>(p.f, first + j * stride, col);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch * kTerms * N; ++i)
+        sums[i % (kTerms * N)] += terms[i / (kTerms * N)][i % (kTerms * N)];
     }
   }
 

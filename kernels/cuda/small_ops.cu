@@ -53,7 +53,7 @@ void Stream::enqueue_small(const SmallOp& op, const std::type_info& name, const 
   pending_.phase = phase_;
   pending_.cost.bytes += cost.bytes;
   pending_.ops.push_back(op);
-  if (!is_recording_) launch_pending();
+  if (!fuses_launches_) launch_pending();
 }
 
 void Stream::launch_pending() {
@@ -66,7 +66,7 @@ void Stream::launch_pending() {
     queue_kernel(small_ops_kernel, 1, kColumnThreads, kSharedBytes, list);
   };
   // By now the phase and the problem may be those of the next launch.
-  if (!is_recording_ || !watch) return Backend::perform(*pending.name, pending.cost, queue);
+  if (!fuses_launches_ || !watch) return Backend::perform(*pending.name, pending.cost, queue);
   watch({pending.phase, "", "", *pending.name, pending.cost}, queue);
 }
 

@@ -134,6 +134,7 @@ void Stream::stage(void* to, size_t bytes, const std::function<void(void*)>& fil
 }
 
 std::function<void(void*)> Stream::download(const void* from, size_t bytes) {
+  launch_pending();
   std::shared_ptr<void> staging;
   if (bytes > kMaxPinnedBytes) {
     staging = std::make_shared<std::byte[]>(bytes);
@@ -162,24 +163,24 @@ void Stream::check_wait(cudaError_t status) const {
   check(status, "run the queued work");
 }
 
-void Stream::record(const std::function<void()>& step) {
-  is_recording_ = true;
+void Stream::run_as_captured(const std::function<void()>& step) {
+  fuses_launches_ = true;
   try {
     step();
     launch_pending();
   } catch (...) {
-    is_recording_ = false;
+    fuses_launches_ = false;
     pending_ = {};
     throw;
   }
-  is_recording_ = false;
+  fuses_launches_ = false;
 }
 
 std::function<void()> Stream::capture(const std::function<void()>& step) {
   check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal), "begin a capture");
   std::exception_ptr failure;
   try {
-    record(step);
+    run_as_captured(step);
   } catch (...) {
     failure = std::current_exception();  // the capture must end even so
   }

@@ -40,6 +40,7 @@ class Stream : public Backend {
   std::function<void(void*)> download(const void* from, size_t bytes) override;
   void synchronize() override;
   std::function<void()> capture(const std::function<void()>& step) override;
+  void run_as_captured(const std::function<void()>& step) override;
 
   template <class Params>
   void launch(void (*kernel)(Params), dim3 grid, dim3 block, size_t shared_bytes, Params params,
@@ -86,10 +87,6 @@ class Stream : public Backend {
   }
   cudaStream_t handle() const { return stream_; }
 
- protected:
-  // Runs `step` as a capture does, with its small ops sharing launches.
-  void record(const std::function<void()>& step);
-
  private:
   template <class Params>
   void queue_kernel(void (*kernel)(Params), dim3 grid, dim3 block, size_t shared_bytes, Params& params) {
@@ -114,7 +111,7 @@ class Stream : public Backend {
   };
   std::deque<Staging> staging_;  // the oldest first
   std::atomic<bool> abandoned_ = false;
-  bool is_recording_ = false;
+  bool fuses_launches_ = false;
   struct PendingOps {
     std::vector<SmallOp> ops;
     const std::type_info* name = nullptr;

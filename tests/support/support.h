@@ -45,6 +45,16 @@ struct TemporaryFolder {
   ~TemporaryFolder() { remove_all(path); }
 };
 
+// An environment variable that lasts as long as this does.
+struct Variable {
+  const char* name;
+
+  Variable(const char* name, const char* value) : name(name) { setenv(name, value, 1); }
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+  ~Variable() { unsetenv(name); }
+};
+
 // The message with which `action` fails; empty if it does not.
 inline std::string failure_of(const std::function<void()>& action) {
   try {

@@ -29,7 +29,7 @@ std::vector<Seen> launches_of(Backend& backend, Watching how, const std::functio
     if (how == Watching::kRun) queue();
     if (how == Watching::kTime) seen.back().ms = backend.time(queue);
   };
-  work();
+  backend.run_as_captured(work);
   return seen;
 }
 

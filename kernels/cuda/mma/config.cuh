@@ -70,9 +70,8 @@ struct Config {
   static_assert(kNSlices <= 1 || (!kHasWgrad && kStride == 1));
   using Pipeline = mma_conv::Pipeline<kTiles, (kConvWarps + kWgradWarps) / kTiles>;
 
-  // Two small blocks share a multiprocessor, unless a wgrad warp needs the registers for two Vec8.
-  static constexpr int kMinBlocksPerSm =
-      kThreads <= 256 && (!kHasWgrad || Halo::kVecs <= kWgradWarps) ? 2 : 1;
+  // Two small blocks share a multiprocessor, so that one multiplies during the other's epilogue.
+  static constexpr int kMinBlocksPerSm = kHasConv && kThreads <= 256 ? 2 : 1;
   static constexpr int kRegisters = 65536 / kThreads / kMinBlocksPerSm;
 
   // With wgrad warps there is only one k-slice of weights.

@@ -39,7 +39,7 @@ bool select_fprop(const Stream& stream, const ConvShape& s, MmaTile tile, const 
   }
   if (s.kernel == 1) return first_that_fits<Config<Fprop, 1, 16, 1>>(stream, use);
   if (s.in <= 16) return first_that_fits<Config<Fprop, 3, 16, 1>>(stream, use);
-  return first_that_fits<Config<Fprop, 3, 32, 1>>(stream, use);
+  return first_that_fits<Config<Fprop, 3, 32, 1>, Config<Fprop, 3, 16, 1>>(stream, use);
 }
 
 bool select_fused(const Stream& stream, const ConvShape& s, const auto& use) {

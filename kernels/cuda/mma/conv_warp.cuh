@@ -54,11 +54,16 @@ class ConvWarp {
 
   __device__ static int lane() { return static_cast<int>(threadIdx.x % kWarp); }
   __device__ int n_slice() const { return C::kNSlices > 1 ? group_ : 0; }
-  __device__ int channel() const {
-    return C::first_result_channel() + n_slice() * kNSlice + lane() % 4 * kVec;
+  __device__ int channel_of(unsigned lane) const {
+    return C::first_result_channel() + n_slice() * kNSlice + static_cast<int>(lane % 4) * kVec;
   }
-  // A lane past the last channel computes with the coefficients of the first, and stores nothing.
-  __device__ int coefficient_channel() const { return channel() < p_.epilogue.channels ? channel() : 0; }
+  __device__ int channel() const { return channel_of(lane()); }
+  // Coefficients are loaded for each tile, to spare registers. A lane past the last channel computes with
+  // those of the first, and stores nothing.
+  __device__ int coefficient_channel() const {
+    const int channel = channel_of(fresh_lane_id());
+    return channel < p_.epilogue.channels ? channel : 0;
+  }
 
   // The phases come in an order that gives the schedulers five taps and four.
   __device__ int phase_y() const { return C::kStride == 1 ? 0 : group_ / 2; }

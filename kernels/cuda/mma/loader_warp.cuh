@@ -26,7 +26,7 @@ class LoaderWarp {
  private:
   using Source = typename C::Source;
   // The loads in flight take up to half of the registers.
-  static constexpr int kAhead = C::kRegisters <= 128 ? 16 / Source::kArrays : 16;
+  static constexpr int kAhead = C::kRegisters > 128 ? 16 : Source::kArrays == 1 ? 12 : 8;
 
   __device__ static int lane() { return static_cast<int>(threadIdx.x % kWarp); }
 
@@ -94,6 +94,7 @@ class LoaderWarp {
   // A layer of one k-slice is bound by memory, which must not rest while the prologue runs. So its tiles are
   // brought into L2 ahead of their loads.
   __device__ void prefetch(int tile) const {
+    if (!C::kHasConv && !p_.source.has_prologue()) return;
     if (C::k_iterations(p_) == 1) prefetch(p_.tiles.own(tile), p_.source, C::first_source_channel(0));
     if constexpr (C::kHasWgrad) prefetch(p_.tiles.own(tile), p_.wgrad_input, C::first_result_channel());
   }

@@ -24,8 +24,7 @@ class WgradWarp {
     for (int first = 0; first < p_.tiles.own_count(); first += C::kTiles) {
       const int stage = pipeline.stage();
       pipeline.consumer_wait(group_);
-      // Only a warp that has its scheduler to itself needs the loads of the next tile early.
-#pragma unroll kVecs == 1 ? 1 : C::kTiles
+#pragma unroll kIsAlone ? C::kTiles : 1
       for (int tile = 0; tile < C::kTiles; ++tile) {
         multiply(shared_.wgrad_input[stage][tile], shared_.halo[stage][tile], acc);
       }
@@ -39,6 +38,8 @@ class WgradWarp {
  private:
   using Halo = typename C::Halo;
   static constexpr int kVecs = Halo::kVecs / C::kWgradWarps;
+  // No other warp on its scheduler multiplies, so it must hide its own latencies, and has the registers to.
+  static constexpr bool kIsAlone = !C::kHasConv;
 
   // [tap][m][v] is the mma tile of the input channels from 16m on, and the warp's Vec8 v of the output.
   using Accumulators = float[Halo::kTaps][2][kVecs][4];
@@ -78,20 +79,28 @@ class WgradWarp {
     }
   }
 
-  // The bias gradient is the same sum with ones for x. The n-slices share it out, half a tile at a time.
+  // The bias gradient is the same sum with ones for x. The n-slices share it out, half a tile at a time. Two
+  // halves are all that a block of a wide layer has, and without a branch they overlap with the other work.
   __device__ void sum_bias(int stage, float (&bias)[kVecs][4]) const {
-    constexpr uint32_t kOnes = 0x3f803f80U;
-    const int lane = static_cast<int>(fresh_lane_id());
-#pragma unroll 1
-    for (auto half = static_cast<int>(blockIdx.y); half < 2 * C::kTiles;
-         half += static_cast<int>(gridDim.y)) {
-      const uint4* rows = shared_.halo[stage][half / 2] + Halo::place({half % 2 * 4 + lane / 8, lane % 8});
+    constexpr int kUnconditional = kIsAlone ? 2 : 0;
+    int half = static_cast<int>(blockIdx.y);
 #pragma unroll
-      for (int v = 0; v < kVecs; ++v) {
-        const uint4 b = ldmatrix_trans(rows + (first_vec_ + v) * Halo::kPlane);
-        mma(bias[v], {kOnes, kOnes, kOnes, kOnes}, b.x, b.y);
-        mma(bias[v], {kOnes, kOnes, kOnes, kOnes}, b.z, b.w);
-      }
+    for (int i = 0; i < kUnconditional; ++i, half += static_cast<int>(gridDim.y))
+      add_half_tile(stage, half, bias);
+#pragma unroll 1
+    for (; half < 2 * C::kTiles; half += static_cast<int>(gridDim.y)) add_half_tile(stage, half, bias);
+  }
+
+  __device__ void add_half_tile(int stage, int half, float (&bias)[kVecs][4]) const {
+    const uint32_t ones = half < 2 * C::kTiles ? 0x3f803f80U : 0;
+    const int lane = static_cast<int>(fresh_lane_id());
+    const uint4* rows =
+        shared_.halo[stage][half / 2 % C::kTiles] + Halo::place({half % 2 * 4 + lane / 8, lane % 8});
+#pragma unroll
+    for (int v = 0; v < kVecs; ++v) {
+      const uint4 b = ldmatrix_trans(rows + (first_vec_ + v) * Halo::kPlane);
+      mma(bias[v], {ones, ones, ones, ones}, b.x, b.y);
+      mma(bias[v], {ones, ones, ones, ones}, b.z, b.w);
     }
   }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "tests/emulator/libraries/symbols.h"
+#include "tests/emulator/runtime/machine.h"
 #include "tests/emulator/runtime/streams.h"
 
 using namespace conmatch::emulator;
@@ -105,6 +106,7 @@ cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t conv,
 cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t conv, int groups) {
   if (conv == nullptr) return null_argument();
   if (groups < 1) return refuse(CUDNN_STATUS_BAD_PARAM, "the number of groups is not positive");
+  if (injected_error("cudnnSetConvolutionGroupCount") != cudaSuccess) return CUDNN_STATUS_NOT_SUPPORTED;
   conv->groups = groups;
   return CUDNN_STATUS_SUCCESS;
 }

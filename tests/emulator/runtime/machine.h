@@ -5,7 +5,8 @@
 //   CONMATCH_EMULATOR_CUDNN       cuDNN's version, such as 91900.
 //   CONMATCH_EMULATOR_USED_MIB    The memory that other programs hold.
 //   CONMATCH_EMULATOR_ERROR       CALL:CODE makes a runtime call fail with that error code. The call is
-//                                 cudaGetDeviceCount, cudaSetDevice or cudaFuncSetAttribute.
+//                                 cudaGetDeviceCount, cudaSetDevice, cudaFuncSetAttribute or
+//                                 cudnnSetConvolutionGroupCount.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -38,7 +38,7 @@ template <class T, int kBranches>
 void sum_branches_backward(const std::vector<Addend>& addends, float slope, const Tensor& y, Backward& back) {
   const int channels = y.cols();
   const Tensor d_affines = y.empty({kBranches, 2, channels});
-  AddUpGrad<T, kBranches> f{{d_affines.data(), channels}, {}, slope, y.data<T>(), back.dy().data<T>(), {}};
+  AddUpGrads<T, kBranches> f{{d_affines.data(), channels}, {}, slope, y.data<T>(), back.dy().data<T>(), {}};
   Tensor dx[kBranches];
   for (int k = 0; k < kBranches; ++k) {
     dx[k] = back.wants(2 * k) ? back.dx(2 * k) : y.empty_like();

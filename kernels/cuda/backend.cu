@@ -155,6 +155,7 @@ class CudaBackend : public Stream {
 
     KernelVerifier verifier(*this);
     std::optional<Problem> test;
+    std::shared_ptr<void> held_weights;
     std::string winner = kReference;
     float best = INFINITY;
     for (const Candidate<Problem>* candidate : order) {
@@ -164,6 +165,7 @@ class CudaBackend : public Stream {
       if (!is_real()) return candidate->name;
       if (!test) {
         test = verifier.with_test_inputs(problem);
+        held_weights = hold_weights_of(*test);
         run_plain(*this, *test);
         verifier.save_expected();
       }
@@ -182,6 +184,12 @@ class CudaBackend : public Stream {
     if (winner == kReference) warn_if_slow(problem);
     if (is_free && winner != kReference) plans.fastest[name] = winner;
     return winner;
+  }
+
+  // A training step packs all its weights in one launch, so a candidate is timed without that.
+  std::shared_ptr<void> hold_weights_of(const Matmul&) { return nullptr; }
+  std::shared_ptr<void> hold_weights_of(const auto& conv) {
+    return mma_.weights().hold_instead({conv.weight, static_cast<size_t>(conv.shape.weights())});
   }
 
   // Returns the kernel as a graph, which is how training will run it. Throws if a result is wrong.

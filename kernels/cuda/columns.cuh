@@ -16,7 +16,6 @@ constexpr int kColumnThreads = 256;
 // Rows are summed by `parts` blocks for each strip. A strip is `across` threads wide, a power of two.
 template <class F>
 struct ColumnSums : Problem<F> {
-  using Functor = F;
   int across, parts;
 
   // The threads of a block that share their columns, each taking different rows.

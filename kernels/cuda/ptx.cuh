@@ -49,11 +49,8 @@ __device__ __forceinline__ void named_barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-// Sixteen bytes of global memory that nothing writes while the kernel runs.
-__device__ __forceinline__ uint4 load_global(const void* from) {
-  return __ldg(static_cast<const uint4*>(from));
-}
-// The same under a predicate, which never becomes a branch. If `valid` is false it reads nothing.
+// Reads sixteen bytes of global memory that nothing writes while the kernel runs. If `valid` is false it
+// reads nothing and gives zeros, by a predicate that never becomes a branch.
 __device__ __forceinline__ uint4 load_global_or_zeros(const void* from, bool valid) {
   uint4 value{};
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]; }"

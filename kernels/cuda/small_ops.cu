@@ -16,7 +16,7 @@ __device__ void run(const SmallOp& op) {
   const F f = *reinterpret_cast<const F*>(op.functor);
   const int thread = static_cast<int>(threadIdx.x);
   if constexpr (std::is_same_v<F, SmallColumnSums>) {
-    sum_strip<F::Functor::kWidth>(f, 0, 0);
+    sum_strip<AddPartials::kWidth>(f, 0, 0);
   } else if constexpr (std::is_same_v<F, Mean> || std::is_same_v<F, RowMax>) {
     if (thread < kWarp) f(Row{0, op.count, thread});
   } else {
@@ -62,7 +62,7 @@ void Stream::launch_pending() {
   SmallOps list{static_cast<int>(pending.ops.size()), {}};
   std::ranges::copy(pending.ops, list.ops);
   const auto queue = [&] {
-    constexpr size_t kSharedBytes = kColumnSharedBytes<ColumnSum<float>, ColumnSum<float>::kWidth>;
+    constexpr size_t kSharedBytes = kColumnSharedBytes<AddPartials, AddPartials::kWidth>;
     queue_kernel(small_ops_kernel, 1, kColumnThreads, kSharedBytes, list);
   };
   // By now the phase and the problem may be those of the next launch.

@@ -26,8 +26,21 @@ struct TypeList {
   }
 };
 
-// The sums of a convolution's channels, from its blocks' partial sums.
-using SmallColumnSums = ColumnSums<ColumnSum<float>>;
+// Adds up the partial sums of a convolution's blocks. Unlike ColumnSum, it reads through the coherent path,
+// since a later op of the same launch may be given that memory for its result.
+struct AddPartials : StoreTotals {
+  static constexpr int kWidth = kVecWidth<float>;
+  const float* partials;
+
+  Cost cost() const { return {sizeof(float)}; }
+  template <int N = 1>
+  __device__ Terms<N> operator()(int64_t row, int col, Width<N> = {}) const {
+    using Access = std::conditional_t<N == 1, float, float4>;
+    const Access values = *reinterpret_cast<const Access*>(partials + row * cols + col);
+    return same_bits<Terms<N>>(values);
+  }
+};
+using SmallColumnSums = ColumnSums<AddPartials>;
 
 template <class... Functions>
 using WithFunctions =

@@ -5,10 +5,10 @@
 namespace conmatch::cuda {
 namespace {
 
-constexpr int kWidth = kVecWidth<float>;
+constexpr int kWidth = AddPartials::kWidth;
 
 // Sums the weight gradient into PyTorch's layout, and drops what lies between merged groups.
-struct WeightSum : ColumnSum<float> {
+struct WeightSum : AddPartials {
   MergedGroups layer;
   FastDivmod by_out, by_outs, by_ins;
 
@@ -22,7 +22,7 @@ struct WeightSum : ColumnSum<float> {
 
 // The blocks of one launch take the strips of the sums, then those of the bias, then those of the weights.
 struct SplitKSums {
-  ColumnSums<ColumnSum<float>> sums, bias;
+  ColumnSums<AddPartials> sums, bias;
   ColumnSums<WeightSum> weights;
   int first_of_bias, first_of_weights;
 };
@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kColumnThreads) split_k_kernel(const SplitKSum
   }
 }
 
-ColumnSum<float> sum_of(const Partials& partials) {
+AddPartials sum_of(const Partials& partials) {
   return {{partials.totals, partials.cols}, partials.values.get()};
 }
 

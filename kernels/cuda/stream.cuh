@@ -48,7 +48,8 @@ class Stream : public Backend {
     perform(typeid(Params), cost, [&] { queue_kernel(kernel, grid, block, shared_bytes, params); });
   }
 
-  // This is Backend::perform, after the small ops that are waiting.
+  // This is Backend::perform, after the small ops that are waiting. Whatever a captured step queues goes
+  // through it, or calls launch_pending itself.
   void perform(const std::type_info& kernel, const Cost& cost, const auto& queue) {
     launch_pending();
     Backend::perform(kernel, cost, queue);

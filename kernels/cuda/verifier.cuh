@@ -1,4 +1,4 @@
-// A job restaged on made-up inputs, to check a kernel on the device against the plain one.
+// Verifies a kernel on the GPU against the reference kernel, on made-up inputs.
 // The inputs are small integers, so a right kernel has almost no rounding to differ by.
 #pragma once
 
@@ -8,13 +8,13 @@ namespace conmatch::cuda {
 
 class KernelVerifier {
  public:
-  // While a trial lasts, kernels take their scratch memory from it, and the step's arena stays as it was.
+  // While a verifier lasts, kernels take their scratch memory from it, and the step's arena stays as it was.
   explicit KernelVerifier(Stream& stream);
   KernelVerifier(const KernelVerifier&) = delete;
   KernelVerifier& operator=(const KernelVerifier&) = delete;
   ~KernelVerifier() { stream_.borrow = std::move(borrow_); }
 
-  // The same job, with every pointer that it uses replaced by one of the trial's.
+  // Returns the same problem, with every pointer that it uses replaced by one of the verifier's.
   ConvForward with_test_inputs(ConvForward conv);
   ConvBackward with_test_inputs(ConvBackward conv);
   Matmul with_test_inputs(Matmul product);

@@ -46,8 +46,8 @@ struct AddUp {
 
 // Writes each branch's dx, and sums the gradients of its scale and shift into totals [kBranches, 2, cols].
 // A branch without an affine part is not read, and the gradient of its scale is given as 0.
-template <class T, int kBranches = 1>
-struct AddUpGrad : StoreTotals {
+template <class T, int kBranches>
+struct AddUpGrads : StoreTotals {
   static constexpr int kWidth = kVecWidth<T>;
   Branch<T> branches[kBranches];
   float slope;
@@ -77,6 +77,21 @@ struct AddUpGrad : StoreTotals {
       for (int i = 0; i < 2 * N; ++i) terms[2 * N * k + i] = own[i];
     }
     return terms;
+  }
+};
+
+// The same for one branch alone. The ops use AddUpGrads; this serves programs that launch it themselves.
+template <class T>
+struct AddUpGrad : StoreTotals {
+  Branch<T> branch;
+  float slope;
+  const T *y, *dy;
+  T* dx;
+
+  Cost cost() const { return {4 * sizeof(T)}; }
+  HOST_DEVICE Terms<2> operator()(int64_t pixel, int c) const {
+    const Terms<2> terms = AddUpGrads<T, 1>{*this, {branch}, slope, y, dy, {dx}}(pixel, c);
+    return {terms[1] * branch.x[pixel * cols + c], terms[1]};
   }
 };
 

@@ -209,7 +209,9 @@ find_sanitizer() {
 sanitize() {
   local status
   find_sanitizer && textures small || return
-  compute-sanitizer --tool "$1" --error-exitcode 1 "$bin/conmatch" train --device cuda --data "$work/small" \
+  # NVIDIA's libraries probe the driver with calls that may fail. The program checks its own calls.
+  compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no \
+    "$bin/conmatch" train --device cuda --data "$work/small" \
     --out "$work/$1" --labels 4 --model wrn-10-2 --batch 2 --mu 1 --steps 6 --eval-every 6 \
     --set encoder_steps=2 estimator_steps=2 2>&1 | tee "$work/$1.output"
   status=$?

@@ -69,7 +69,32 @@ constexpr auto kIgnore = [](auto) {};
 // The launches of one call of the op.
 class Layer {
  public:
-  Layer(Stream& stream, const ConvShape& shape) : stream_(stream), layer_(shape) {}
+  Layer(Stream& stream, const ConvShape& shape, const uint4* weights)
+      : stream_(stream), layer_(shape), weights_(weights) {}
+
+  template <class C>
+  void forward(C, const ConvForward& conv) {
+    const ConvShape& s = layer_.s;
+    launch<C>({tiles(), input(conv), FpropEpilogue(conv), s.height, s.width}, conv.sums, nullptr);
+  }
+
+  // Unless `total_dy` is null, it receives the total gradient of y.
+  template <class C>
+  void backward(C, const ConvBackward& conv, Bf16* total_dy) {
+    const ConvShape& s = layer_.s;
+    const auto* y = static_cast<const Bf16*>(conv.d_sums != nullptr ? conv.y : nullptr);
+    const TotalGradient source{{static_cast<const Bf16*>(conv.dy), y}, s.out, conv.d_sums};
+    const DgradEpilogue epilogue(conv, layer_.padded_in());
+    launch<C>({tiles(), source, epilogue, s.height, s.width, input(conv), total_dy}, conv.d_affine, &conv);
+  }
+
+  void finish() const { reduce_.run(stream_, layer_); }
+
+ private:
+  TileGrid tiles() const { return {layer_.s.batch, layer_.s.out_height(), layer_.s.out_width()}; }
+  ActivatedInput input(const auto& conv) const {
+    return {{static_cast<const Bf16*>(conv.x)}, layer_.padded_in(), conv.pre};
+  }
 
   // `sums` receives the epilogue's two sums, and `gradients` what wgrad warps compute.
   template <class C>
@@ -90,6 +115,7 @@ class Layer {
     Cost cost{pixel_bytes * source_arrays * p.source.channels,
               s.cost(0, 0, C::kHasConv + C::kHasWgrad).flops};
     if (C::kHasConv) {
+      p.weights = weights_;
       reduce_.sums = Partials(stream_, parts, 2 * result_channels, sums);
       p.partial_sums = reduce_.sums.values.get();
       cost.bytes += epilogue_bytes(p.epilogue, s.in_pixels()) + 2.0 * s.weights() + reduce_.sums.bytes();
@@ -105,23 +131,11 @@ class Layer {
     stream_.launch(conv_kernel<C>, grid, C::kThreads, sizeof(typename C::Shared), {p}, cost);
   }
 
-  void finish() const { reduce_.run(stream_, layer_); }
-
-  TileGrid tiles() const { return {layer_.s.batch, layer_.s.out_height(), layer_.s.out_width()}; }
-  ActivatedInput input(const auto& conv) const {
-    return {{static_cast<const Bf16*>(conv.x)}, layer_.padded_in(), conv.pre};
-  }
-
- private:
   Stream& stream_;
   MergedGroups layer_;
+  const uint4* weights_;
   SplitKReduce reduce_;
 };
-
-TotalGradient total_gradient(const ConvBackward& conv) {
-  const void* y = conv.d_sums != nullptr ? conv.y : nullptr;
-  return {{static_cast<const Bf16*>(conv.dy), static_cast<const Bf16*>(y)}, conv.shape.out, conv.d_sums};
-}
 
 // What is left to do after the data gradient, which has written `total_dy` unless that is null.
 ConvBackward after_dgrad(const ConvBackward& conv, const Bf16* total_dy) {
@@ -162,11 +176,8 @@ void MmaConv::run(const ConvForward& unpadded, MmaTile tile) {
   const ConvShape& s = unpadded.shape;
   const auto weights = weights_.get({unpadded.weight, s.out, s.in, s.taps(), false});
   with_padded_image(stream_, unpadded, [&](const ConvForward& conv) {
-    Layer layer(stream_, s);
-    Params<ActivatedInput, FpropEpilogue> p{layer.tiles(), layer.input(conv), FpropEpilogue(conv), s.height,
-                                            s.width};
-    p.weights = weights.get();
-    select_fprop(stream_, s, tile, [&]<class C>(C) { layer.launch<C>(p, conv.sums, nullptr); });
+    Layer layer(stream_, s, weights.get());
+    select_fprop(stream_, s, tile, [&](auto config) { layer.forward(config, conv); });
     layer.finish();
   });
 }
@@ -183,25 +194,22 @@ void MmaConv::run(const ConvBackward& unpadded, MmaTile tile) {
   Bf16* copy = needs_copy ? scratch.get() : static_cast<Bf16*>(unpadded.d_residual);
 
   with_padded_image(stream_, unpadded, [&](const ConvBackward& conv) {
-    Layer layer(stream_, s);
-    const auto launch = [&](const ConvBackward& part, Bf16* source_copy) {
-      return [&, part, source_copy]<class C>(C) {
-        const ActivatedInput input = layer.input(part);
-        layer.launch<C>({layer.tiles(), total_gradient(part), DgradEpilogue(part, input.channels), s.height,
-                         s.width, input, source_copy, weights.get()},
-                        part.d_affine, &part);
-      };
-    };
+    Layer layer(stream_, s, weights.get());
+    const auto first_kernel = [&](auto config) { layer.backward(config, conv, copy); };
     if (tile == MmaTile::kFused) {
-      select_fused(stream_, s, launch(conv, copy));
-    } else if (conv.dx == nullptr) {
-      select_wgrad(stream_, s, launch(conv, copy));
+      select_fused(stream_, s, first_kernel);
+    } else if (conv.dx != nullptr) {
+      select_dgrad(stream_, s, tile, first_kernel);
     } else {
-      select_dgrad(stream_, s, tile, launch(conv, copy));
-      if (in_two_kernels && s.stride == 1) select_wgrad(stream_, s, launch(after_dgrad(conv, copy), nullptr));
+      select_wgrad(stream_, s, first_kernel);
+    }
+    if (in_two_kernels && s.stride == 1) {
+      select_wgrad(stream_, s,
+                   [&](auto config) { layer.backward(config, after_dgrad(conv, copy), nullptr); });
     }
     layer.finish();
   });
+  // Wgrad warps have no stride.
   if (in_two_kernels && s.stride > 1) implicit_gemm::run(stream_, after_dgrad(unpadded, copy));
 }
 

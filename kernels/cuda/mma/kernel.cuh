@@ -1,8 +1,8 @@
 // The fused convolution: fprop, dgrad, wgrad, or both gradients from one load.
 //
-// NHWC bf16, fp32 sums; 1x1 and 3x3 at stride 1. Blocks are persistent, and their warps are specialised:
-// loader warps fill one stage of shared memory, while conv warps and wgrad warps multiply the other. All meet
-// at one barrier for each k-iteration. tile.cuh explains the words.
+// NHWC bf16, fp32 sums; 1x1 and 3x3 at stride 1, and the 3x3 data gradient at stride 2. Blocks are
+// persistent, and their warps are specialised: loader warps fill one stage of shared memory, while conv warps
+// and wgrad warps multiply the other (pipeline.cuh). tile.cuh explains the words.
 //
 // A 3x3 layer has 144 FLOP/byte at 32 channels, so on an H100 it is bound by memory there, and by the tensor
 // cores from 128 channels on.

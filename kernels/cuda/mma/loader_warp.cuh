@@ -92,7 +92,7 @@ class LoaderWarp {
   }
 
   // A layer of one k-slice is bound by memory, which must not rest while the prologue runs. So its tiles are
-  // brought into L2 ahead of their loads.
+  // brought into L2 ahead of their loads. A weight gradient that follows its dgrad can wait for them.
   __device__ void prefetch(int tile) const {
     if (!C::kHasConv && !p_.source.has_prologue()) return;
     if (C::k_iterations(p_) == 1) prefetch(p_.tiles.own(tile), p_.source, C::first_source_channel(0));

@@ -45,7 +45,8 @@ class Pipeline {
   static constexpr int kAllThreads = (kConsumerGroups + 1) * kGroupWarps * kWarp;
   static_assert(1 + (kConsumerGroups + 1) * kStages <= 16, "A block has 16 barriers.");
 
-  // Barrier 0 is that of __syncthreads.
+  // Barrier 0 is that of __syncthreads. As the ids are in registers, a block reserves all 16, which limits a
+  // multiprocessor of compute capability 12.0 to one block.
   __device__ int empty() const { return 1 + stage(); }
   __device__ int full(int group) const { return 1 + (group + 1) * kStages + stage(); }
 

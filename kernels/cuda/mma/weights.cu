@@ -96,4 +96,11 @@ std::shared_ptr<void> PackedWeights::hold(std::span<const float> weights) {
   return {this, [](PackedWeights* self) { self->held_ = {}; }};
 }
 
+std::shared_ptr<void> PackedWeights::hold_instead(std::span<const float> weights) {
+  return {this, [held = std::exchange(held_, weights), kept = std::exchange(kept_, {})](PackedWeights* self) {
+            self->held_ = held;
+            self->kept_ = kept;
+          }};
+}
+
 }  // namespace conmatch::cuda::mma_conv

@@ -22,6 +22,9 @@ class PackedWeights {
   std::shared_ptr<uint4[]> get(const WeightView& view);
   // Backend::hold_weights: one launch packs all that were asked for during earlier holds of this memory.
   std::shared_ptr<void> hold(std::span<const float> weights);
+  // Holds other weights for a while, as autotuning does, and then goes back to what was held and packed
+  // before.
+  std::shared_ptr<void> hold_instead(std::span<const float> weights);
 
  private:
   bool is_held(const WeightView& view) const;

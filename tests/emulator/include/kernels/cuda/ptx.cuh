@@ -48,13 +48,10 @@ inline void named_barrier_arrive(int id, int threads, emulator::Site site = emul
   emulator::join_named_barrier({id, threads, false}, site);
 }
 
-inline uint4 load_global(const void* from) {
+inline uint4 load_global_or_zeros(const void* from, bool valid) {
+  if (!valid) return {};
   emulator::count_access(from, false);
   return __ldg(static_cast<const uint4*>(from));
-}
-
-inline uint4 load_global_or_zeros(const void* from, bool valid) {
-  return valid ? load_global(from) : uint4{};
 }
 
 inline void prefetch(const void* global) { emulator::check_global(global, 1, "prefetch"); }

@@ -55,7 +55,7 @@ class SassTest(unittest.TestCase):
 
     def test_passes_over_maps_move_16_bytes_a_thread(self):
         kernels = instruction_counts(r"(?:cells|columns)_kernel\w*Bf16\w*Li8E")
-        for functor in ("Activate", "ActivateGrad", "AddOn", "AddUp", "AddUpGrad", "MaxPool", "WholeGradient"):
+        for functor in ("Activate", "ActivateGrad", "AddOn", "AddUp", "AddUpGrads", "MaxPool", "WholeGradient"):
             self.assertTrue(any(f"{len(functor)}{functor}I" in name for _, name in kernels), functor)
         for kernel, instructions in kernels.items():
             with self.subTest(kernel):

@@ -16,42 +16,35 @@ struct LaneSums {
   Vec8 second{};
 };
 
-// The two sums of an n-slice over all the pixels of a warp, four values to a lane.
-class WarpSums {
- public:
-  // Adds up the lanes with the same channels. The first two steps also halve what a lane holds.
-  __device__ void add(const LaneSums& sums) {
-    const Vec8 eight = Vec8::map([&](int i) { return exchange(sums.first[i], sums.second[i], 16); });
-    const auto four = Vec<4>::map([&](int i) { return exchange(eight[i], eight[i + 4], 8); });
-    totals_ = totals_ + four;
-  }
-
-  // Writes the sums as [2][kNSlice].
-  __device__ void store(float4* to) const {
-    const auto totals = Vec<4>::map([&](int i) { return totals_[i] + __shfl_xor_sync(~0U, totals_[i], 4); });
-    if ((lane() & 4) == 0)
-      to[lane() / 16 * kNSlice / 4 + lane() % 4 * 2 + lane() / 8 % 2] = same_bits<float4>(totals);
-  }
-
- private:
-  __device__ static int lane() { return static_cast<int>(threadIdx.x % kWarp); }
-
-  // Of two lanes `span` apart, the lower one gets the sum of their `a`, and the higher one that of their `b`.
-  __device__ static float exchange(float a, float b, int span) {
-    const bool higher = (lane() & span) != 0;
-    return (higher ? b : a) + __shfl_xor_sync(~0U, higher ? a : b, span);
-  }
-
-  Vec<4> totals_{};
-};
-
-// The WarpSums of a block, in shared memory. Those of one n-slice are neighbours.
+// A block's running sums, in shared memory: so many times [2][kNSlice], each of which belongs to one warp.
+// Those of one n-slice are neighbours.
 template <int kCount>
 class BlockSums {
  public:
-  __device__ void put(int index, const WarpSums& sums) { sums.store(sums_[index]); }
+  __device__ void clear(int index) {
+    if (const unsigned lane = fresh_lane_id(); lane < kSize) sums_[index][lane] = {};
+    __syncwarp();
+  }
 
-  // All threads of the block call this, after `put`. It writes so many n-slices from channel `first` on, as
+  // Adds up the lanes of a warp that have the same channels. The first two steps also halve what a lane
+  // holds.
+  __device__ void warp_reduce(int index, const LaneSums& sums) {
+    const unsigned lane = fresh_lane_id();
+    // Of two lanes `span` apart, the lower one gets the sum of their `a`, and the higher one that of their
+    // `b`.
+    const auto exchange = [&](float a, float b, int span) {
+      const bool higher = (lane & span) != 0;
+      return (higher ? b : a) + __shfl_xor_sync(~0U, higher ? a : b, span);
+    };
+    const Vec8 eight = Vec8::map([&](int i) { return exchange(sums.first[i], sums.second[i], 16); });
+    const Vec4 four = Vec4::map([&](int i) { return exchange(eight[i], eight[i + 4], 8); });
+    const Vec4 totals = Vec4::map([&](int i) { return exchange(four[i], four[i], 4); });
+    if ((lane & 4) != 0) return;
+    float4& own = sums_[index][lane / 16 * kNSlice / 4 + lane % 4 * 2 + lane / 8 % 2];
+    own = same_bits<float4>(same_bits<Vec4>(own) + totals);
+  }
+
+  // All threads of the block call this at the end. It writes so many n-slices from channel `first` on, as
   // far as `end`, into row [2, channels].
   __device__ void store(int n_slices, float* row, int channels, int first, int end) const {
     __syncthreads();
@@ -59,14 +52,15 @@ class BlockSums {
     const int i = static_cast<int>(threadIdx.x % kSize);
     const int channel = first + n_slice * kNSlice + 4 * i % kNSlice;
     if (n_slice >= n_slices || channel >= end) return;
-    Vec<4> total{};
+    Vec4 total{};
     for (int each = 0; each < kCount / n_slices; ++each) {
-      total = total + same_bits<Vec<4>>(sums_[n_slice * (kCount / n_slices) + each][i]);
+      total = total + same_bits<Vec4>(sums_[n_slice * (kCount / n_slices) + each][i]);
     }
     store_global(row + 4 * i / kNSlice * channels + channel, same_bits<uint4>(total));
   }
 
  private:
+  using Vec4 = Vec<4>;
   static constexpr int kSize = 2 * kNSlice / 4;
   float4 sums_[kCount][kSize];
 };

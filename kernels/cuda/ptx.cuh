@@ -58,8 +58,10 @@ __device__ __forceinline__ uint4 load_global_or_zeros(const void* from, bool val
                : "l"(__cvta_generic_to_global(from)), "r"(static_cast<int>(valid)));
   return value;
 }
+// The compiler would split a plain store whose value came from floats into four.
 __device__ __forceinline__ void store_global(void* to, const uint4& value) {
-  *static_cast<uint4*>(to) = value;
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "r"(value.x),
+               "r"(value.y), "r"(value.z), "r"(value.w));
 }
 
 // Asks for a line to be brought into the second-level cache.

@@ -55,7 +55,7 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
   }
 
   __device__ void run() {
-    WarpSums sums[kNSlices];
+    for (int n = 0; n < kNSlices; ++n) shared_.sums.clear(sums_of(n));
     int first_row = static_cast<int>(blockIdx.x) * Shape::kM;
     int phase = 0;
     while (first_row < p_.m_size) {
@@ -67,13 +67,13 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
       initialize(acc);
       const int k_size = down_.taps * across_.taps * p_.group_sources.divisor();
       main_loop(*this, shared_.stages, (k_size + kTileK - 1) / kTileK, acc);
-      finish(first_row, acc, sums);
+      finish(first_row, acc);
 
       const bool is_last_phase = phase + 1 == p_.phases() * p_.phases();
       phase = is_last_phase ? 0 : phase + 1;
       first_row += is_last_phase ? static_cast<int>(gridDim.x) * Shape::kM : 0;
     }
-    store_sums(sums);
+    store_sums();
   }
 
   __device__ void fetch(int iteration, Stage& stage) const {
@@ -196,6 +196,9 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
   }
 
   __device__ int channel_of(int col) const { return group_ * p_.group_results + col; }
+  __device__ int sums_of(int n) const {
+    return (warp_col / kNSlice + n) * Shape::kWarpsDown + warp_row / kWarpM;
+  }
   __device__ int lane_col(int n) const { return first_col_ + warp_col + n * kNSlice + lane % 4 * kVec; }
   __device__ static float& element(typename Shape::Accumulators& acc, int n, int row, int c) {
     return acc[row / 2][4 * n + c / 2][row % 2 * 2 + c % 2];
@@ -210,10 +213,8 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
     }
   }
 
-  __device__ void finish(int first_row, typename Shape::Accumulators& acc,
-                         WarpSums (&totals)[kNSlices]) const {
-    constexpr int kBatch =
-        kLaneRows / Epilogue::kInputs;  // So many rows are loaded before the first is used.
+  __device__ void finish(int first_row, typename Shape::Accumulators& acc) const {
+    constexpr int kBatch = 4;  // So many rows are loaded before the first is used.
 #pragma unroll
     for (int n = 0; n < kNSlices; ++n) {
       const bool exists = lane_col(n) < p_.group_results;
@@ -241,17 +242,13 @@ class FpropDgradGemm : ThreadCoord<TileShape<kTileN>> {
           store_global(p_.epilogue.output + pixels[i] + channel, op(raw, inputs[i], sums));
         }
       }
-      if (p_.partial_sums != nullptr) totals[n].add(sums);
+      if (p_.partial_sums != nullptr) shared_.sums.warp_reduce(sums_of(n), sums);
     }
   }
 
-  __device__ void store_sums(const WarpSums (&sums)[kNSlices]) const {
+  __device__ void store_sums() const {
     if (p_.partial_sums == nullptr) return;
     const int channels = p_.epilogue.channels;
-#pragma unroll
-    for (int n = 0; n < kNSlices; ++n) {
-      shared_.sums.put((warp_col / kNSlice + n) * Shape::kWarpsDown + warp_row / kWarpM, sums[n]);
-    }
     shared_.sums.store(Shape::kN / kNSlice, p_.partial_sums + int64_t{blockIdx.x} * 2 * channels, channels,
                        channel_of(first_col_), channel_of(p_.group_results));
   }

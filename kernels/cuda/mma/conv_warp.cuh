@@ -19,12 +19,12 @@ class ConvWarp {
 
   __device__ void run() {
     typename C::Pipeline pipeline;
-    WarpSums sums;
+    shared_.sums.clear(warp_);
     clear_epilogue_inputs();
     for (int first = 0; first < p_.tiles.own_count(); first += C::kTiles) {
       const bool exists = first + tile_ < p_.tiles.own_count();
-      const Column column = column_of(p_.tiles.own(first + tile_));
-      fetch_epilogue_inputs(column);
+      const TileCoord tile = p_.tiles.own(first + tile_);
+      fetch_epilogue_inputs(column_of(tile));
       Accumulators acc;
       initialize(acc);
 #pragma unroll 1
@@ -36,9 +36,10 @@ class ConvWarp {
         // The epilogue is to overlap with the wgrad warps' next tiles, and not to run ahead of them.
         pipeline.consumer_release(C::kHasWgrad);
       }
-      sums.add(finish(column, acc));
+      lane_ =
+          fresh_lane_id();  // No address or coefficient is kept through the main loop, for want of registers.
+      shared_.sums.warp_reduce(warp_, finish(column_of(tile), acc));
     }
-    shared_.sums.put(warp_, sums);
   }
 
  private:
@@ -52,18 +53,13 @@ class ConvWarp {
     return acc[c / 2][row % 4][row / 4 * 2 + c % 2];
   }
 
-  __device__ static int lane() { return static_cast<int>(threadIdx.x % kWarp); }
+  __device__ int lane() const { return static_cast<int>(lane_ % kWarp); }
   __device__ int n_slice() const { return C::kNSlices > 1 ? group_ : 0; }
-  __device__ int channel_of(unsigned lane) const {
-    return C::first_result_channel() + n_slice() * kNSlice + static_cast<int>(lane % 4) * kVec;
+  __device__ int channel() const {
+    return C::first_result_channel() + n_slice() * kNSlice + lane() % 4 * kVec;
   }
-  __device__ int channel() const { return channel_of(lane()); }
-  // Coefficients are loaded for each tile, to spare registers. A lane past the last channel computes with
-  // those of the first, and stores nothing.
-  __device__ int coefficient_channel() const {
-    const int channel = channel_of(fresh_lane_id());
-    return channel < p_.epilogue.channels ? channel : 0;
-  }
+  // A lane past the last channel computes with the coefficients of the first, and stores nothing.
+  __device__ int coefficient_channel() const { return channel() < p_.epilogue.channels ? channel() : 0; }
 
   // The phases come in an order that gives the schedulers five taps and four.
   __device__ int phase_y() const { return C::kStride == 1 ? 0 : group_ / 2; }
@@ -134,7 +130,7 @@ class ConvWarp {
 
   // The A fragment of halo rows r and r + 4 serves every vertical tap that reaches it.
   template <class Down, class Across>
-  __device__ static void multiply_taps(const uint4* halo, const uint4* weights, Accumulators& acc) {
+  __device__ void multiply_taps(const uint4* halo, const uint4* weights, Accumulators& acc) const {
     constexpr int kFragments = 3 + Down::kCount;
     halo += lane() / 16 * Halo::kPlane + (lane() / 8 % 2 * 4 + Down::kFirstShift) * Halo::kSide + lane() % 8 +
             Across::kFirstShift;
@@ -182,6 +178,7 @@ class ConvWarp {
   const typename C::Params& p_;
   typename C::Shared& shared_;
   int warp_, group_, tile_;
+  unsigned lane_ = fresh_lane_id();
 };
 
 }  // namespace conmatch::cuda::mma_conv

@@ -68,7 +68,7 @@ class LaneLoader {
 
  private:
   using Raw = uint4[Source::kArrays];
-  static constexpr int kBatch = 4;
+  static constexpr int kBatch = kAhead % 4 == 0 ? 4 : 2;
   static constexpr int kInFlight = std::min(kAhead, Halo::kLoads);
 
   __device__ int vec() const { return static_cast<int>(lane_ % Halo::kVecs); }

@@ -26,16 +26,14 @@ class LoaderWarp {
  private:
   using Source = typename C::Source;
   // The loads in flight take up to half of the registers.
-  static constexpr int kAhead = C::kRegisters > 128 ? 16 : Source::kArrays == 1 ? 12 : 8;
+  static constexpr int kAhead = C::kRegisters > 128 ? 16 : Source::kArrays == 1 ? 12 : 6;
 
   __device__ static int lane() { return static_cast<int>(threadIdx.x % kWarp); }
 
   template <bool kHasPrologue>
   __device__ void load_tiles() {
     const int k_iterations = C::k_iterations(p_);
-    // Every n-slice loads the same source, and the first one writes the copy.
-    const bool writes_copy =
-        kHasPrologue && Source::kArrays > 1 && p_.source_copy != nullptr && blockIdx.y == 0;
+    const bool has_copy = kHasPrologue && Source::kArrays > 1 && p_.source_copy != nullptr;
     LaneLoader<typename C::Halo, Source, kHasPrologue, kAhead> source(p_.tiles, p_.source);
     source.start(p_.tiles.own(warp_), C::first_source_channel(0));
     prefetch(warp_);
@@ -57,7 +55,8 @@ class LoaderWarp {
         cp_async_wait_all();
         pipeline_.producer_commit();
 
-        if (writes_copy) source.copy_out(halo, p_.source_copy);
+        // Every blockIdx.y loads the same source, so they take turns to write the copy.
+        if (has_copy && k % gridDim.y == blockIdx.y) source.copy_out(halo, p_.source_copy);
         const bool is_last = k + 1 == k_iterations;
         source.start(p_.tiles.own(is_last ? tile + C::kTiles : tile),
                      C::first_source_channel(is_last ? 0 : k + 1));

@@ -15,7 +15,7 @@ template <class C>
 class WgradWarp {
  public:
   __device__ WgradWarp(const typename C::Params& params, typename C::Shared& shared, int warp)
-      : p_(params), shared_(shared), group_((C::kConvWarps + warp) / C::kTiles), first_vec_(warp * kVecs) {}
+      : p_(params), shared_(shared), group_((C::kConvWarps + warp) / C::kTiles) {}
 
   __device__ void run() {
     Accumulators acc = {};
@@ -44,13 +44,17 @@ class WgradWarp {
   // [tap][m][v] is the mma tile of the input channels from 16m on, and the warp's Vec8 v of the output.
   using Accumulators = float[Halo::kTaps][2][kVecs][4];
 
+  __device__ static int first_vec() {
+    return (static_cast<int>(threadIdx.x / kWarp) - C::kConvWarps) * kVecs;
+  }
+
   // Compute. Both factors lie pixel by pixel, so both are loaded transposed.
   __device__ void multiply(const uint4* input, const uint4* halo, Accumulators& acc) const {
     constexpr int kInputPlane = C::InputTile::kPlane;
     const int matrix = static_cast<int>(threadIdx.x % kWarp / 8);
     const int x = static_cast<int>(threadIdx.x % 8);
     input += matrix % 2 * kInputPlane + matrix / 2 * 4 * kTile + x;
-    halo += first_vec_ * Halo::kPlane + (matrix / 2 + matrix % 2 * 4) * Halo::kSide + x;
+    halo += first_vec() * Halo::kPlane + (matrix / 2 + matrix % 2 * 4) * Halo::kSide + x;
 
     // One load gives two B fragments: of halo rows r and r + 4, and of rows r + 1 and r + 5.
     uint4 b[2 + Halo::kPad][Halo::kKernel][kVecs];
@@ -98,14 +102,14 @@ class WgradWarp {
         shared_.halo[stage][half / 2 % C::kTiles] + Halo::place({half % 2 * 4 + lane / 8, lane % 8});
 #pragma unroll
     for (int v = 0; v < kVecs; ++v) {
-      const uint4 b = ldmatrix_trans(rows + (first_vec_ + v) * Halo::kPlane);
+      const uint4 b = ldmatrix_trans(rows + (first_vec() + v) * Halo::kPlane);
       mma(bias[v], {ones, ones, ones, ones}, b.x, b.y);
       mma(bias[v], {ones, ones, ones, ones}, b.z, b.w);
     }
   }
 
   __device__ int first_channel_of(int v) const {
-    return C::first_source_channel(0) + (first_vec_ + v) * kVec;
+    return C::first_source_channel(0) + (first_vec() + v) * kVec;
   }
 
   __device__ void store_bias(const float (&bias)[kVecs][4]) const {
@@ -133,7 +137,7 @@ class WgradWarp {
 
   const typename C::Params& p_;
   typename C::Shared& shared_;
-  int group_, first_vec_;
+  int group_;
 };
 
 }  // namespace conmatch::cuda::mma_conv

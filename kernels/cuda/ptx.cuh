@@ -49,11 +49,11 @@ __device__ __forceinline__ void named_barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-// Reads sixteen bytes of global memory that nothing writes while the kernel runs. If `valid` is false it
-// reads nothing and gives zeros, by a predicate that never becomes a branch.
+// Reads sixteen bytes of global memory, or zeros if `valid` is false, by a predicate that never becomes a
+// branch. It is not ld.global.nc, which ptxas moves ahead of stores until it runs out of registers.
 __device__ __forceinline__ uint4 load_global_or_zeros(const void* from, bool valid) {
   uint4 value{};
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
                : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
                : "l"(__cvta_generic_to_global(from)), "r"(static_cast<int>(valid)));
   return value;

@@ -189,7 +189,7 @@ class CudaBackend : public Stream {
   // A training step packs all its weights in one launch, so a candidate is timed without that.
   std::shared_ptr<void> hold_weights_of(const Matmul&) { return nullptr; }
   std::shared_ptr<void> hold_weights_of(const auto& conv) {
-    return mma_.weights().hold_instead({conv.weight, static_cast<size_t>(conv.shape.weights())});
+    return mma_.weights().hold_instead(std::span(conv.weight, conv.shape.weights()));
   }
 
   // Returns the kernel as a graph, which is how training will run it. Throws if a result is wrong.

@@ -22,8 +22,8 @@ bool supports_shape(const ConvShape& s) {
 
 // Each of the selections below calls use(Config()) with the instance for a layer, and returns false if there
 // is none. The first that fits into the GPU's shared memory is taken.
-template <class... Configs>
-bool first_that_fits(const Stream& stream, const auto& use) {
+template <class... Configs, class Use>
+bool first_that_fits(const Stream& stream, const Use& use) {
   const auto try_one = [&]<class C>(C config) {
     if (sizeof(typename C::Shared) > stream.max_shared_bytes()) return false;
     use(config);

@@ -172,7 +172,7 @@ class CudaBackend : public Stream {
       std::function<void()> replay;
       or_drop(candidate->name, name, [&] { replay = verified(*candidate, *test, verifier); });
       if (!replay) continue;
-      if (candidate->name == wanted) return wanted;  // It came first, and needs no timing.
+      if (candidate->name == wanted) return candidate->name;  // It came first, and needs no timing.
       const float taken = least_time(replay);
       if (taken >= best) continue;
       best = taken;

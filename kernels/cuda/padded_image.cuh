@@ -27,8 +27,8 @@ struct ResizeChannels {
 
 // Calls run(conv). For an image, every array with the input's channels is replaced by a padded one, and the
 // results are copied back. The shape and the weights stay as they are.
-template <class Conv>
-void with_padded_image(Stream& stream, const Conv& conv, const auto& run) {
+template <class Conv, class Run>
+void with_padded_image(Stream& stream, const Conv& conv, const Run& run) {
   const ConvShape& s = conv.shape;
   if (s.in >= kVec) return run(conv);
   std::vector<std::shared_ptr<void>> held;

@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kMaxImageThreads) images_kernel(F f) {
 template <class F>
 void for_images(Stream& stream, int count, const F& f) {
   // The fewer images a multiprocessor has, the more threads each of them gets.
-  const int images_per_sm = std::bit_ceil<unsigned>(ceil_div(count, stream.sm_count()));
+  const int images_per_sm = static_cast<int>(std::bit_ceil<unsigned>(ceil_div(count, stream.sm_count())));
   const int threads = std::max(kMaxImageThreads / images_per_sm, kPatternThreads);
   stream.launch(images_kernel<F>, count, threads, kImageCounters * sizeof(int), f, cost_of(f, count));
 }

@@ -159,7 +159,10 @@ std::vector<OpCase> other_ops(const OpSizes& z) {
           }),
       one("max_pool 2", {map}, [](In x) { return max_pool(x[0], 2); }),
       one("max_pool 3", {map}, [](In x) { return max_pool(x[0], 3); }),
-      one("max_pool 3 pre", {map, affine(d)}, [](In x) { return max_pool(x[0], 3, {x[1], kSlope}); }),
+      one("max_pool 3 pre", {map, affine(d)},
+          [](In x) {
+            return max_pool(x[0], 3, {x[1], kSlope});
+          }),
       one("crop_border", {map}, [](In x) { return crop_border(x[0]); }),
       one("stack_diagonals", {map}, [](In x) { return stack_diagonals(x[0]); }),
       one("turn", {{{u, z.side, z.side, 3}, z.type, -2, 2, false}, integers({u}, 0, 4)},

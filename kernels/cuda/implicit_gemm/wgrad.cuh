@@ -84,7 +84,8 @@ class WgradGemm : ThreadCoord<TileShape<kTileN>> {
   }
 
   __device__ uint4 a_fragment(Stage& stage, int i, int k) const {
-    return ldmatrix_trans(stage.a[warp_row / kPanel].at(16 * k + lane / 16 * 8 + lane % 8, 2 * i + lane / 8 % 2));
+    return ldmatrix_trans(
+        stage.a[warp_row / kPanel].at(16 * k + lane / 16 * 8 + lane % 8, 2 * i + lane / 8 % 2));
   }
   __device__ uint4 b_fragments(Stage& stage, int j, int k) const {
     return ldmatrix_trans(stage.b[warp_col / kPanel].at(16 * k + lane % 16, j + lane / 16));

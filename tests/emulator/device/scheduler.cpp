@@ -170,7 +170,8 @@ class Scheduler {  // NOLINT(bugprone-random-generator-seed): runs must repeat
     }
     instruction_->execute(joined_);
     runnable_ = std::exchange(joined_, 0);
-    if (arrival_) arrive(*std::exchange(arrival_, std::nullopt));
+    if (arrival_) arrive(*arrival_);
+    arrival_.reset();
   }
 
   // A warp that only arrives goes on, so it gets as far ahead of the others as the barriers allow.

@@ -26,12 +26,10 @@ class BlockSums {
     __syncwarp();
   }
 
-  // Adds up the lanes of a warp that have the same channels. The first two steps also halve what a lane
-  // holds.
+  // Adds up the lanes of a warp that have the same channels. Two of the steps also halve what a lane holds.
   __device__ void warp_reduce(int index, const LaneSums& sums) {
     const unsigned lane = fresh_lane_id();
-    // Of two lanes `span` apart, the lower one gets the sum of their `a`, and the higher one that of their
-    // `b`.
+    // Of two lanes `span` apart, the lower gets the sum of their `a`, and the higher that of their `b`.
     const auto exchange = [&](float a, float b, int span) {
       const bool higher = (lane & span) != 0;
       return (higher ? b : a) + __shfl_xor_sync(~0U, higher ? a : b, span);

@@ -185,8 +185,7 @@ void MmaConv::run(const ConvForward& unpadded, MmaTile tile) {
 void MmaConv::run(const ConvBackward& unpadded, MmaTile tile) {
   const ConvShape& s = unpadded.shape;
   const auto weights = unpadded.dx ? weights_.get({unpadded.weight, s.out, s.in, s.taps(), true}) : nullptr;
-  // A data gradient on its own leaves its prologue's result behind, so that the weight gradient need not redo
-  // it.
+  // A dgrad kernel leaves its prologue's result behind, so that the wgrad kernel need not compute it again.
   const bool in_two_kernels =
       tile != MmaTile::kFused && unpadded.dx != nullptr && unpadded.d_weight != nullptr;
   const bool needs_copy = in_two_kernels && unpadded.d_sums != nullptr && unpadded.d_residual == nullptr;

@@ -36,8 +36,8 @@ class ConvWarp {
         // The epilogue is to overlap with the wgrad warps' next tiles, and not to run ahead of them.
         pipeline.consumer_release(C::kHasWgrad);
       }
-      lane_ =
-          fresh_lane_id();  // No address or coefficient is kept through the main loop, for want of registers.
+      // No address or coefficient is kept through the main loop, for want of registers.
+      lane_ = fresh_lane_id();
       shared_.sums.warp_reduce(warp_, finish(column_of(tile), acc));
     }
   }

@@ -1,6 +1,5 @@
-// A loader warp brings one halo tile after another into shared memory, and with the other loaders the
-// weights. It works one k-iteration ahead of the warps that multiply, and its loads are in flight one more
-// ahead.
+// A loader warp brings one halo tile after another into shared memory, and its share of the weights. While
+// the other warps multiply one k-slice, it stores the next, and then starts to load the one after that.
 #pragma once
 
 #include "kernels/cuda/mma/config.cuh"
@@ -25,7 +24,7 @@ class LoaderWarp {
 
  private:
   using Source = typename C::Source;
-  // The loads in flight take up to half of the registers.
+  // These are the most loads that can be in flight without a spill.
   static constexpr int kAhead = C::kRegisters > 128 ? 16 : Source::kArrays == 1 ? 12 : 6;
 
   __device__ static int lane() { return static_cast<int>(threadIdx.x % kWarp); }

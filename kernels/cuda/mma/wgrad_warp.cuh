@@ -56,7 +56,8 @@ class WgradWarp {
     input += matrix % 2 * kInputPlane + matrix / 2 * 4 * kTile + x;
     halo += first_vec() * Halo::kPlane + (matrix / 2 + matrix % 2 * 4) * Halo::kSide + x;
 
-    // One load gives two B fragments: of halo rows r and r + 4, and of rows r + 1 and r + 5.
+    // One load gives two B fragments: of halo rows r and r + 4, and of rows r + 1 and r + 5. Each is loaded
+    // when the first tap reaches it, and step i reads the fragments from i to i + 2 * kPad.
     uint4 b[2 + Halo::kPad][Halo::kKernel][kVecs];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {

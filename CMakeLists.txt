@@ -3,6 +3,7 @@ project(conmatch VERSION 0.1.0 LANGUAGES CXX)
 
 option(CONMATCH_CUDA "Build the CUDA backend if nvcc is found" ON)
 option(CONMATCH_TESTS "Build the tests and, with CUDA's headers, the emulator" ON)
+option(CONMATCH_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(CONMATCH_WERROR "Treat warnings as errors" OFF)
 option(CONMATCH_STATIC "Link all but glibc statically, so that the programs can be copied elsewhere" ON)
 set(conmatch_default_architectures 75 80 86 89 90 100 120)  # Those that nvcc does not know are left out.
@@ -15,6 +16,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)  # The programs and the Python module share their objects.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(tools/cmake/dependencies.cmake)
@@ -25,7 +27,8 @@ target_include_directories(conmatch_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(conmatch_options INTERFACE CONMATCH_VERSION="${PROJECT_VERSION}")
 target_link_options(conmatch_options INTERFACE LINKER:--build-id)  # The autotune cache is keyed by it.
 # Augmentation matches Pillow only if products and sums are rounded apart. errno would keep sqrt from vectorising.
-set(host_flags -Wall -Wextra -ffp-contract=off -fno-math-errno $<$<BOOL:${CONMATCH_WERROR}>:-Werror>)
+set(host_flags -Wall -Wextra -ffp-contract=off -fno-math-errno -fno-semantic-interposition
+  $<$<BOOL:${CONMATCH_WERROR}>:-Werror>)
 list(JOIN host_flags "," nvcc_host_flags)
 target_compile_options(conmatch_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>"
@@ -107,6 +110,9 @@ conmatch_add_program(conmatch conmatch_cli conmatch_cluster conmatch_flags conma
 conmatch_add_program(conmatch-bench conmatch_bench conmatch_measure conmatch_flags conmatch_core)
 
 include(tools/cmake/install.cmake)
+if(CONMATCH_PYTHON)
+  include(tools/cmake/python.cmake)
+endif()
 
 if(CONMATCH_TESTS)
   enable_testing()

@@ -60,7 +60,7 @@ ImageSet read_unlabeled(Dataset& data, const DataRequest& request, const ResizeS
   if (auto images = read_benchmark_images(source)) {
     ImageSet more = resize_all(std::move(*images), cache_name(source, "all"), spec);
     std::ranges::fill(more.labels, -1);
-    if (!overlap(locate_data(request.data), source)) return more;
+    if (request.given != nullptr || !overlap(locate_data(request.data), source)) return more;
     // A publisher's test images come only when the user names their file, and then are wanted.
     return not_among(data.train, request.holdout > 0 ? not_among(data.test, more) : more);
   }
@@ -146,13 +146,17 @@ ListRules rules_for(const DataRequest& request) {
           .takes_flat_folder = version > 1 && !request.add_labels.empty()};
 }
 
+Source open_data(const DataRequest& request, const ListRules& rules) {
+  return request.given != nullptr ? Source(*request.given) : Source(request.data, request.extra, rules);
+}
+
 }  // namespace
 
 Dataset load_data(const DataRequest& request) {
   require<UsageError>(request.holdout == 0 || request.test.empty(),
                       "--holdout makes a test set, so it cannot go with --test");
   ListRules rules = rules_for(request);
-  Source source(request.data, request.extra, rules);
+  Source source = open_data(request, rules);
   require_a_list_for(request.list, source.is_list() || has_list_name(request.test) ||
                                        has_list_name(request.unlabeled) || !request.add_labels.empty());
   // The options describe the data's own list. Further lists may be like it, or like those that we write.
@@ -199,8 +203,7 @@ Dataset load_data(const DataRequest& request) {
 
 int count_images(const DataRequest& request) {
   const ListRules rules = rules_for(request);
-  const auto count_in = [&](const Path& path) {
-    const Source source(path, request.extra, rules);
+  const auto count_in = [&](const Source& source) {
     const int in_benchmark =
         source.benchmark ? source.benchmark->train.size() + source.benchmark->test.size() : 0;
     return in_benchmark + std::ssize(source.files.train) + std::ssize(source.files.test);
@@ -213,9 +216,9 @@ int count_images(const DataRequest& request) {
   const MessageHandler quiet([](const Message&) {});
   ptrdiff_t count = 0;
   try {
-    count += count_in(request.data);
+    count += count_in(open_data(request, rules));
     if (!request.unlabeled.empty()) count += count_unlabeled(request.unlabeled);
-    if (!request.test.empty()) count += count_in(request.test);
+    if (!request.test.empty()) count += count_in(Source(request.test, request.extra, rules));
   } catch (const Error&) {
     return static_cast<int>(count);  // Loading reports what is wrong.
   }
@@ -263,6 +266,21 @@ Dataset load_images(const std::vector<Path>& sources, const ResizeSpec& spec, co
   require(data.train.size() > 0, "no readable image at ", sources.at(0).string(),
           sources.size() > 1 ? " or the other paths" : "", about_skipped(data.skipped));
   return data;
+}
+
+ImageSet load_given_images(const GivenData& given, const ResizeSpec& spec, bool finds_pixel_range) {
+  const std::string name = cache_name("the given images", "all");
+  if (given.array) return resize_all(given.array->train, name, spec);
+  Dataset data;
+  ImageSet images = read_files(given.list, name, spec, data, {.finds_pixel_range = finds_pixel_range});
+  refuse_skipped(data);
+  return images;
+}
+
+void refuse_skipped(const Dataset& data) {
+  if (data.skipped.empty()) return;
+  fail("cannot read ", data.skipped[0].path, ": ", data.skipped[0].reason,
+       data.skipped.size() > 1 ? text("; nor ", data.skipped.size() - 1, " more") : "");
 }
 
 }  // namespace conmatch

@@ -21,6 +21,8 @@ struct ListOptions {
   std::optional<std::string> no_label{};  // Only this label, and an empty one, mark an unlabeled image.
 };
 
+struct GivenData;
+
 struct DataRequest {
   Path data;
   Path test{}, unlabeled{}, add_labels{};  // Each may be empty. `add_labels` has one list on each line.
@@ -30,6 +32,7 @@ struct DataRequest {
   double holdout = 0;           // This share of each class's labeled images becomes the test set.
   ResizeSpec resize{};
   ListOptions list{};
+  const GivenData* given = nullptr;  // If this is set, it takes the place of `data`.
 };
 
 // These three throw if there are no usable images. They list unreadable files in the result's `skipped`.
@@ -44,6 +47,8 @@ Dataset load_test_set(const Path& source, const ResizeSpec& spec, const ListOpti
 // sides. If it has no pixel range, one may be found from these images, as for training.
 Dataset load_images(const std::vector<Path>& sources, const ResizeSpec& spec, const ListOptions& list = {},
                     bool finds_pixel_range = false);
+// Brings the images that a program gives to the shape of `spec`. Throws if one of them cannot be read.
+ImageSet load_given_images(const GivenData& given, const ResizeSpec& spec, bool finds_pixel_range = false);
 
 // Returns the index in `classes` of the class that each name stands for, or -1 if there is none.
 std::vector<int> match_classes(const std::vector<std::string>& names,
@@ -51,5 +56,7 @@ std::vector<int> match_classes(const std::vector<std::string>& names,
 
 // Posts a warning for each file that was skipped.
 void warn_of_skipped(const Dataset& data);
+// Throws if a file was skipped, for a caller whose results go by position.
+void refuse_skipped(const Dataset& data);
 
 }  // namespace conmatch

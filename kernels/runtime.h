@@ -23,6 +23,8 @@ class Runtime {
   virtual bool is_cuda() const = 0;
   // Returns the dtype of activations in which the device trains fastest.
   virtual DType fastest_type() const = 0;
+  // Binds the calling thread to this device, as opening it did. Other code may have chosen another GPU since.
+  virtual void make_current() {}
 
   // Throws when the device is out of memory.
   virtual std::shared_ptr<void> allocate(size_t bytes) = 0;

@@ -33,17 +33,25 @@ std::string build_id_in(const ElfW(Phdr) & segment, ElfW(Addr) base) {
   return {};
 }
 
-// Returns the linker's hash of the whole program, the GPU's code included.
+bool holds_this_code(const dl_phdr_info& object) {
+  const ElfW(Addr) offset = reinterpret_cast<ElfW(Addr)>(&holds_this_code) - object.dlpi_addr;
+  return std::ranges::any_of(std::span(object.dlpi_phdr, object.dlpi_phnum), [&](const auto& segment) {
+    return segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz;
+  });
+}
+
+// Returns the linker's hash of the program or shared object that holds the engine, the GPU's code included.
 std::string build_id() {
-  const auto read_first = [](dl_phdr_info* program, size_t, void* result) {
-    for (const auto& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+  const auto read_ours = [](dl_phdr_info* object, size_t, void* result) {
+    if (!holds_this_code(*object)) return 0;
+    for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
       if (segment.p_type != PT_NOTE) continue;
-      *static_cast<std::string*>(result) += build_id_in(segment, program->dlpi_addr);
+      *static_cast<std::string*>(result) += build_id_in(segment, object->dlpi_addr);
     }
-    return 1;  // The first object is the program itself, so the search stops.
+    return 1;
   };
   std::string id;
-  dl_iterate_phdr(read_first, &id);
+  dl_iterate_phdr(read_ours, &id);
   return id;
 }
 

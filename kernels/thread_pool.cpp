@@ -2,6 +2,8 @@
 // another program has pushed off its core delays nothing, unless it is in the middle of a task.
 #include "kernels/thread_pool.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -15,6 +17,7 @@
 #include <vector>
 
 #include "kernels/host_limits.h"
+#include "kernels/interrupt.h"
 
 namespace conmatch {
 namespace {
@@ -116,12 +119,18 @@ class ThreadPool {
   std::vector<std::thread> workers_;
 };
 
+thread_local std::unique_ptr<ThreadPool> pool;
+
+// A forked child has none of the workers, so it can neither use its pool nor destroy it.
+void abandon_pool() { [[maybe_unused]] const ThreadPool* abandoned = pool.release(); }
+
 void run_loop(int count, const std::function<void(int)>& task) {
+  if (!is_in_task) InterruptCheck::run();
   if (count <= 1 || is_in_task || threads() == 1) {
     for (int i = 0; i < count; ++i) task(i);
     return;
   }
-  thread_local std::unique_ptr<ThreadPool> pool;
+  [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, abandon_pool);
   if (!pool || pool->size != threads()) pool = std::make_unique<ThreadPool>(threads());
   pool->run(count, task);
 }

@@ -92,6 +92,13 @@ conmatch_add_script(tools install)
 set_property(TEST install APPEND PROPERTY ENVIRONMENT CONMATCH_CMAKE=${CMAKE_COMMAND}
   CXX=${CMAKE_CXX_COMPILER} "CXXFLAGS=${CMAKE_CXX_FLAGS}" CUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..)
 
+if(CONMATCH_PYTHON)
+  foreach(script python python_process)
+    conmatch_add_script(tools ${script})
+    set_property(TEST ${script} APPEND PROPERTY ENVIRONMENT CONMATCH_CMAKE=${CMAKE_COMMAND})
+  endforeach()
+endif()
+
 # This program sees the headers as they are installed, so it is kept from clang-tidy and from our own.
 add_executable(conmatch-old-program compat/old_program.cpp)
 set_target_properties(conmatch-old-program PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -22,3 +22,12 @@ install_wheels() {
   install_packages python3-venv && /usr/bin/python3 -m venv build/venv &&
     build/venv/bin/pip install --quiet --no-compile --disable-pip-version-check "$@" && touch "$mark"
 }
+
+# install_build_packages: installs what the engine and all its optional features need, if it can.
+install_build_packages() {
+  install_packages g++ cmake make python3 zlib1g-dev libcli11-dev libfmt-dev nlohmann-json3-dev \
+    libtomlplusplus-dev doctest-dev libboost-context-dev libstb-dev libxxhash-dev libprotozero-dev \
+    libjpeg-dev libwebp-dev libtiff-dev libexif-dev libcsv-dev libutf8proc-dev \
+    libarchive-dev libmatio-dev libcurl4-openssl-dev libmd-dev ||
+    echo "going on with what is there; CMake fetches the header-only libraries" >&2
+}

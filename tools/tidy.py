@@ -16,15 +16,17 @@ TIDY = "clang-tidy-22"  # earlier ones also search the system's headers, and tak
 COMPILER = "clang++-22"
 # Parsing these takes a third of the time, so it is done once.
 COMMON_HEADERS = "algorithm array chrono cmath filesystem functional map memory optional set span sstream string vector"
+# These are GCC's own, or would differ from the precompiled header's.
+DROPPED_FLAGS = ("-fsanitize", "-Werror", "-O", "-fPI", "-fno-semantic", "-fvisibility", "-fno-stack-protector")
 
 
 def host_commands(build: Path) -> dict[str, list[str]]:
-    """The compiler's flags for each file, less those that only GCC knows."""
+    """The compiler's flags for each file, less those that clang-tidy cannot take."""
     commands = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         compiler, *flags = shlex.split(entry["command"])
         if not compiler.endswith("nvcc"):
-            kept = [flag for flag in flags[: flags.index("-o")] if not flag.startswith(("-fsanitize", "-Werror", "-O"))]
+            kept = [flag for flag in flags[: flags.index("-o")] if not flag.startswith(DROPPED_FLAGS)]
             commands[entry["file"]] = kept
     return commands
 

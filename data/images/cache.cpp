@@ -9,6 +9,7 @@
 
 #include "data/images/cache_file.h"
 #include "data/images/progress_bar.h"
+#include "kernels/scope_exit.h"
 #include "kernels/thread_pool.h"
 
 namespace conmatch {
@@ -174,6 +175,7 @@ class Filler {
     for (int concurrent = threads(); !missing.empty(); concurrent /= 2) {
       std::atomic<size_t> next = 0;
       cpu::parallel(concurrent, [&](int) {
+        const ScopeExit stop_the_others([&] { next = missing.size(); });
         for (size_t k = next++; k < missing.size(); k = next++) {
           if (!try_to_append(missing[k], make, concurrent, to_come)) continue;
           missing[k] = kNone;

@@ -40,7 +40,8 @@ class FileReader {
   FileReader(const std::vector<Entry>& entries, std::string name, const ResizeSpec& spec)
       : entries_(entries), name_(std::move(name)), spec_(spec) {
     FileIds file_id;
-    for (const Entry& entry : entries) results.push_back(look_at(entry.path, file_id));
+    for (const Entry& entry : entries)
+      results.push_back(entry.pixels.data != nullptr ? look_at(entry.pixels) : look_at(entry.path, file_id));
   }
 
   // Returns the indices of the deep images, which it leaves unread.
@@ -91,6 +92,11 @@ class FileReader {
   }
 
  private:
+  static Result look_at(const PixelView& pixels) {
+    const uint64_t of_values = hash_of({reinterpret_cast<const char*>(pixels.data), pixels.bytes()});
+    return {hash_of(text(of_values, " ", pixels.height, " ", pixels.width))};
+  }
+
   // The cache key includes ctime, since copying can keep a file's size and mtime but never its ctime.
   static Result look_at(const std::string& path, FileIds& file_id) {
     Result result;
@@ -119,10 +125,10 @@ class FileReader {
     return make_cached(name, spec, cache_keys, [&](size_t k, int concurrent) {
       const size_t i = indices[k];
       require(results[i].failure.empty(), results[i].failure);
-      return make(decode_image(entries_[i].path, {.version = spec.decoding.version,
-                                                  .target_side = std::max(spec.height, spec.width),
-                                                  .concurrent_images = concurrent,
-                                                  .refuses_deep = refuses_deep}));
+      return make(entries_[i].decode({.version = spec.decoding.version,
+                                      .target_side = std::max(spec.height, spec.width),
+                                      .concurrent_images = concurrent,
+                                      .refuses_deep = refuses_deep}));
     });
   }
 
@@ -168,6 +174,13 @@ void warn_of_doubts(const std::vector<Entry>& entries, const FileReader& reader,
 }
 
 }  // namespace
+
+DecodedImage Entry::decode(const DecodeOptions& options) const {
+  if (pixels.data == nullptr) return decode_image(path, options);
+  DecodedImage image(pixels.height, pixels.width, pixels.channels);
+  memcpy(image.pixels.data(), pixels.data, pixels.bytes());
+  return image;
+}
 
 ClassNumbers::ClassNumbers(std::vector<std::string>& classes) : classes_(classes) {
   for (int i = 0; i < std::ssize(classes); ++i) numbers_.emplace(classes[i], i);
@@ -221,9 +234,8 @@ ImageSet resize_all(ImageSet set, const std::string& name, const ResizeSpec& spe
   std::vector<uint64_t> cache_keys(set.size());
   for (int i = 0; i < set.size(); ++i) cache_keys[i] = hash_of(pixels_of(set, i));
   CachedItems items = make_cached(name + set.image_shape(), spec, cache_keys, [&](size_t i, int) {
-    DecodedImage image(set.height, set.width, set.channels);
-    memcpy(image.pixels.data(), set.images[i], set.image_bytes());
-    return resized_item(std::move(image), spec);
+    const Entry entry{.path = "", .pixels = {set.images[i], set.height, set.width, set.channels}};
+    return resized_item(entry.decode({}), spec);
   });
   for (const std::string& failure : items.failures)
     require(failure.empty(), "cannot resize an image: ", failure);

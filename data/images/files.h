@@ -3,16 +3,28 @@
 
 #include <unordered_map>
 
+#include "data/images/decoded_image.h"
 #include "data/images/file_ids.h"
 #include "data/load.h"
 
 namespace conmatch {
+
+// An image in a program's memory, as uint8 [H, W, C]. Its 1 to 4 channels are those of a DecodedImage.
+struct PixelView {
+  const uint8_t* data = nullptr;
+  int height = 0, width = 0, channels = 0;
+
+  size_t bytes() const { return size_t{1} * height * width * channels; }
+};
 
 // An Entry is one image file, before it is decoded.
 struct Entry {
   std::string path, label{};  // An unlabeled image has an empty label.
   int row = 0;                // This is the entry's row in its CSV list, or 0 if it comes from none.
   bool corrects = false;      // This says that its list is an audit's, and so may change a label.
+  PixelView pixels{};         // If these are given, they take the place of a file.
+
+  DecodedImage decode(const DecodeOptions& options) const;
 };
 
 // ClassNumbers maps a class name to its index in `classes`, and appends new names. The empty name maps to -1.

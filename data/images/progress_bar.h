@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "kernels/error.h"
+#include "kernels/interrupt.h"
 
 namespace conmatch {
 
@@ -18,6 +19,7 @@ class ProgressBar {
 
   // Counts one item as done. Any thread may call it.
   void tick() {
+    InterruptCheck::run();
     const std::scoped_lock lock(mutex_);
     const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
     ++done_;

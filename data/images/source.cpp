@@ -26,8 +26,9 @@ std::pair<int, int> likely_size(const std::vector<Entry>& entries, int version) 
   int seen = 0;
   for (auto entry = entries.begin(); entry != entries.end() && seen < kSample; ++entry) {
     try {
-      if (std::error_code ignored; !std::filesystem::is_regular_file(entry->path, ignored)) continue;
-      const DecodedImage image = decode_image(entry->path, {.version = version, .target_side = kLargestKept});
+      std::error_code ignored;
+      if (entry->pixels.data == nullptr && !std::filesystem::is_regular_file(entry->path, ignored)) continue;
+      const DecodedImage image = entry->decode({.version = version, .target_side = kLargestKept});
       const bool is_turned = image.orientation >= 5 && image.orientation <= 8;
       const auto own =
           is_turned ? std::pair(image.width, image.height) : std::pair(image.height, image.width);
@@ -74,6 +75,9 @@ Source::Source(const Path& name, bool extra, const ListRules& rules)
   files =
       is_directory(path) ? list_classes(path, rules) : Listing{read_list(path, Labels::kRead, rules), {}, {}};
 }
+
+Source::Source(const GivenData& given)
+    : path("the given images"), benchmark(given.array), files{given.list, {}, {}} {}
 
 std::vector<std::string> Source::class_names() const {
   return benchmark ? benchmark->classes : classes_of(files.train);

@@ -7,6 +7,12 @@
 
 namespace conmatch {
 
+// What a program hands over in place of a path: an array, which is read as a NumPy file is, or else a list.
+struct GivenData {
+  std::optional<Dataset> array;
+  std::vector<Entry> list;
+};
+
 struct Source {
   Path path;
   bool is_idx = false;  // IDX images keep their size by default, which runs of the first release rely on.
@@ -16,6 +22,7 @@ struct Source {
   // Opens a benchmark, a folder of classes or a CSV list, and throws if it cannot. `extra` is as in
   // `read_benchmark`.
   Source(const Path& name, bool extra, const ListRules& rules);
+  explicit Source(const GivenData& given);
 
   bool is_list() const { return !benchmark && !is_directory(path); }
   std::vector<std::string> class_names() const;

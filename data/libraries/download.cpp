@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "kernels/error.h"
+#include "kernels/interrupt.h"
 
 namespace conmatch {
 namespace {
@@ -86,12 +87,18 @@ struct Transfer {
   const DownloadProgress& progress;
   int64_t start = static_cast<int64_t>(file_size(draft));
   char cause[CURL_ERROR_SIZE]{};
-  long status = 0;  // This is the HTTP status of the answer, or 0 if none came.
+  long status = 0;              // This is the HTTP status of the answer, or 0 if none came.
+  std::exception_ptr thrown{};  // No exception may pass through libcurl.
 
   static int report(void* self, curl_off_t total, curl_off_t done, curl_off_t, curl_off_t) {
-    const Transfer& transfer = *static_cast<Transfer*>(self);
-    if (done > 0) transfer.progress(transfer.start + done, total > 0 ? transfer.start + total : 0);
-    return total > kLongest || transfer.start + done > kLongest ? 1 : 0;
+    Transfer& transfer = *static_cast<Transfer*>(self);
+    try {
+      InterruptCheck::run();
+      if (done > 0) transfer.progress(transfer.start + done, total > 0 ? transfer.start + total : 0);
+    } catch (...) {
+      transfer.thrown = std::current_exception();
+    }
+    return transfer.thrown || total > kLongest || transfer.start + done > kLongest ? 1 : 0;
   }
 
   CURLcode run(const std::string& url, const std::string& token) {
@@ -103,6 +110,7 @@ struct Transfer {
     easy.set(CURLOPT_XFERINFOFUNCTION, report);
     easy.set(CURLOPT_XFERINFODATA, this);
     const CURLcode result = easy.perform(status);
+    if (thrown) std::rethrow_exception(thrown);
     if (fflush(file) != 0 || ferror(file) != 0)
       fail("cannot write ", draft.string(), ": ", std::strerror(errno));
     require(result != CURLE_ABORTED_BY_CALLBACK, url, " is longer than ", kLongest >> 30, " GiB, the limit");

@@ -69,8 +69,23 @@ Paths python_prefixes() {
   return prefixes;
 }
 
+// Where pip has installed conmatch itself, the module lies in SITE/conmatch, and the programs one level
+// lower.
+Paths own_site() {
+  Dl_info object{};
+  dladdr(reinterpret_cast<void*>(&own_site), &object);
+  std::error_code ignored;
+  const bool is_module = object.dli_fname != nullptr && std::string_view(object.dli_fname).ends_with(".so");
+  const fs::path folder =
+      fs::canonical(is_module ? object.dli_fname : "/proc/self/exe", ignored).parent_path();
+  const fs::path package = is_module ? folder : folder.parent_path();
+  return fs::exists(package / "__init__.py", ignored) && !folder.empty() ? Paths{package.parent_path()}
+                                                                         : Paths();
+}
+
 Paths wheel_folders() {
   Paths sites = folders_in("PYTHONPATH");
+  std::ranges::copy(own_site(), std::back_inserter(sites));
   for (const fs::path& prefix : python_prefixes()) {
     for (const char* lib : {"lib", "lib64"}) {
       for (const fs::path& python : entries_of(prefix / lib, "python3")) {

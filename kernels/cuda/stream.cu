@@ -85,6 +85,10 @@ Stream::~Stream() {
   cudaStreamDestroy(stream_);
 }
 
+void Stream::make_current() {
+  if (is_real()) check(cudaSetDevice(index_), "select the GPU");
+}
+
 std::shared_ptr<void> Stream::allocate(size_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);

@@ -31,6 +31,7 @@ class Stream : public Backend {
   std::string name() const override { return properties_.name; }
   bool is_cuda() const override { return true; }
   DType fastest_type() const override { return has_bf16_mma() ? DType::kBf16 : DType::kF32; }
+  void make_current() override;
 
   std::shared_ptr<void> allocate(size_t bytes) override;
   void zero(void* to, size_t bytes) override;

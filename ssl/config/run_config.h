@@ -59,6 +59,7 @@ struct RunConfig {
   Table given;  // These are the user's settings over the recipe's.
   std::optional<Pretrained> pretrained;
   ResizeSpec resize;
+  const GivenData* images = nullptr;  // These take the place of the setting `data`.
   std::string defaults;    // This names the recipe of defaults. It is empty for the paper's settings.
   bool timed;              // This says that a time budget has yet to choose the steps.
   bool auto_defaults;      // This says that the time budget may choose larger defaults too.

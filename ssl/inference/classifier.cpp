@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/collectives.h"
+#include "kernels/interrupt.h"
 
 namespace conmatch {
 namespace {
@@ -58,6 +59,7 @@ Predictions Classifier::predict(const ImageSet& images, const PredictOptions& op
     to.resize(std::min<size_t>(to.size(), values.elements() / rows * count));
   };
   for (int first = 0; first < count; first += rows * ranks.count, increment(number)) {
+    InterruptCheck::run();
     std::vector<int> index(rows), labels(rows);
     for (int row = 0; row < rows; ++row) {
       index[row] = std::min(first + ranks.global_index(row), count - 1);

@@ -125,12 +125,15 @@ LearnerBuilder::LearnerBuilder(ProcessGroup& group, Device& device, DType precis
   note_on_start();
 }
 
+DataRequest LearnerBuilder::data_request(const Table& given) const {
+  Settings settings(given);
+  DataRequest request = requested_data(settings, config_.resize);
+  request.given = config_.images;
+  return request;
+}
+
 DataRequest LearnerBuilder::choose_size() {
-  const auto requested = [this] {
-    Settings of_data(config_.given);
-    return requested_data(of_data, config_.resize);
-  };
-  DataRequest request = requested();
+  DataRequest request = data_request(config_.given);
   const bool is_free = config_.timed && config_.is_frozen && !has_own_data_ && request.resize.height == 0;
   if (!is_free || !config_.pretrained || !config_.pretrained->imagenet) return request;
   const int images = count_images(request);
@@ -138,7 +141,7 @@ DataRequest LearnerBuilder::choose_size() {
   config_.given["size"] =
       group_.broadcast(text(side_for_embedding(device_, precision_, *config_.pretrained, images, seconds)));
   device_.arena().empty_cache();
-  return requested();
+  return data_request(config_.given);
 }
 
 void LearnerBuilder::load_larger_images(const Table& given) {
@@ -147,7 +150,7 @@ void LearnerBuilder::load_larger_images(const Table& given) {
   require<UsageError>(!has_own_data_ || side == 0 || !given.contains("cache_size"),
                       "a Dataset is not resized, so it takes no cache_size");
   if (has_own_data_ || side == 0 || data_.larger.height == side) return;
-  DataRequest request = requested_data(settings, config_.resize);
+  DataRequest request = data_request(given);
   request.resize = {side, side, side, data_.train.channels, request.resize.use_cache, data_.decoding};
   data_.larger = load_data(request).train;
   require(data_.larger.labels == data_.train.labels && data_.larger.paths == data_.train.paths,

@@ -55,6 +55,7 @@ class LearnerBuilder {
   double embedding_seconds = 0;         // `start_head` should take about so long.
 
  private:
+  DataRequest data_request(const Table& given) const;
   DataRequest choose_size();
   void load_larger_images(const Table& given);
   void note_on_start();

@@ -38,6 +38,7 @@ RankRun::RankRun(const SessionOptions& options, ProcessGroup& group, ObserverLis
     RunConfig run_config(options.recipe, options.settings, resumed);
     run_config.given["precision"] = name_of(precision_);
     run_config.resize.use_cache = access == kWrite;
+    run_config.images = options.given;
     for (auto& [key, value] : run_config.given) {
       // A path that does not exist may be a data set's name.
       if (is_path_setting(key) && exists(Path(value)))

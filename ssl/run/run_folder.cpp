@@ -190,8 +190,8 @@ void RunFolder::require_same_run(const Path& folder, const Settings& settings, c
   for (Table* table : {&before, &parts}) table->emplace("init_weights", "none");
   const std::string changes = differences_between(before, parts, " and is now ");
   require(changes.empty() && before["data_checksum"] == fingerprints.at("data_checksum"), folder.string(),
-          " holds a run on other data than is now in ", now["data"].empty() ? "the Dataset" : now["data"],
-          " (", changes.empty() ? "its checksum differs" : changes, "); choose another --out");
+          " holds a run on other data than is now in ", now["data"].empty() ? "memory" : now["data"], " (",
+          changes.empty() ? "its checksum differs" : changes, "); choose another --out");
 }
 
 int RunFolder::peek(const Path& folder, const Learner& learner) {

@@ -8,8 +8,8 @@ namespace conmatch {
 class Session::Impl {
  public:
   explicit Impl(SessionOptions options) : options_(std::move(options)) {
-    const bool has_data =
-        options_.data || !config_over_recipe(options_.recipe, options_.settings)[""]["data"].empty();
+    const bool has_data = options_.data || options_.given != nullptr ||
+                          !config_over_recipe(options_.recipe, options_.settings)[""]["data"].empty();
     require<UsageError>(has_data, "a session needs the setting 'data', or a Dataset");
   }
   Impl(const Impl&) = delete;

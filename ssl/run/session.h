@@ -23,6 +23,9 @@ struct SessionOptions {
   std::function<std::unique_ptr<Backend>()> backend{};  // This takes the place of the setting `device`.
   RankInfo rank_info{};                                 // Each rank makes the same calls on its own session.
   int timeout = kDefaultTimeout;  // Ranks give up after so many seconds without progress.
+  // These images take the place of the setting `data`, and unlike a Dataset are read by the other settings.
+  // They must outlive the session.
+  const GivenData* given = nullptr;
 };
 
 struct RunResult {

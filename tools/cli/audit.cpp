@@ -4,8 +4,6 @@
 #include <fmt/core.h>
 
 #include "data/csv.h"
-#include "ssl/config/run_config.h"
-#include "ssl/transfer/options.h"
 #include "tools/cli/list_output.h"
 #include "tools/cli/open_model.h"
 #include "tools/cli/printing.h"
@@ -32,20 +30,6 @@ struct AuditedImages {
     return has_files ? output.cell_for(all.paths[i]) : csv_text(all.paths[i]);
   }
 };
-
-Dataset data_to_audit(const AuditRequest& request, const OpenModel& model) {
-  Settings settings(request.data);
-  const ResizeSpec spec = model.predictor.resize_spec();
-  DataRequest wanted = requested_data(settings);
-  wanted.resize = spec;
-  wanted.list = model.list;
-  Dataset data = load_data(wanted);
-  warn_of_skipped(data);
-  const int count = data.train.size() + data.test.size();
-  require(count <= kMaxGraphImages, "an audit takes up to ", kMaxGraphImages, " images, and there are ",
-          count);
-  return data;
-}
 
 std::string list_of_duplicates(const ListOutput& output, const AuditedImages& images,
                                const std::vector<NearDuplicate>& pairs) {
@@ -79,7 +63,7 @@ int audit_command(const AuditRequest& request) {
   require_different_files("--csv and --html", request.csv, request.html);
   require_different_files("--duplicates and --html", request.duplicates, request.html);
   const OpenModel model(request.model, OpenModel::kBackbone);
-  const Dataset data = data_to_audit(request, model);
+  const Dataset data = model.data_to_audit(request.data);
   page.require_not_input();
   const AuditedImages images(data);
   require<UsageError>(images.has_files || request.html.empty(),

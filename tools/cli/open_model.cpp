@@ -2,6 +2,7 @@
 
 #include "data/hub.h"
 #include "ssl/config/run_config.h"
+#include "ssl/transfer/options.h"
 
 namespace conmatch {
 namespace {
@@ -45,6 +46,26 @@ ImageSet OpenModel::images_at(const std::vector<Path>& sources,
   check_outputs();
   warn_of_skipped(data);
   return std::move(data.train);
+}
+
+Dataset OpenModel::data_to_audit(const Table& data, const GivenData* given) const {
+  Settings settings(data);
+  DataRequest request = requested_data(settings);
+  request.resize = predictor.resize_spec();
+  request.list = list;
+  request.given = given;
+  Dataset loaded = load_data(request);
+  if (given != nullptr) refuse_skipped(loaded);
+  warn_of_skipped(loaded);
+  const int count = loaded.train.size() + loaded.test.size();
+  require(count <= kMaxGraphImages, "an audit takes up to ", kMaxGraphImages, " images, and there are ",
+          count);
+  return loaded;
+}
+
+std::optional<Reference> OpenModel::reference() const {
+  if (predictor.classes().empty()) return std::nullopt;
+  return Reference::beside(predictor.path(), predictor.classifier());
 }
 
 }  // namespace conmatch

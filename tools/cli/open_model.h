@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ssl/inference/predictor.h"
+#include "ssl/inference/reference.h"
 #include "tools/cli/commands.h"
 
 namespace conmatch {
@@ -17,6 +18,10 @@ struct OpenModel {
 
   // Loads all images at these paths. `check_outputs` is called before and after, with the inputs noted.
   ImageSet images_at(const std::vector<Path>& sources, const std::function<void()>& check_outputs) const;
+  // Loads the data that these settings name, or else the given images, for an audit.
+  Dataset data_to_audit(const Table& data, const GivenData* given = nullptr) const;
+  // Reads the reference that lies beside a trained model.
+  std::optional<Reference> reference() const;
 };
 
 // Reads a model that conmatch has trained. For pretrained weights by name, the error says how to train one.

@@ -35,8 +35,7 @@ int predict_command(const PredictRequest& request) {
   const OpenModel model(request.model, OpenModel::kTrained);
   const Classifier classifier = model.predictor.classifier();
   // Programs take the logits to be the last columns, so those go without the familiarity.
-  const std::optional<Reference> reference =
-      request.logits ? std::nullopt : Reference::beside(model.predictor.path(), classifier);
+  const std::optional<Reference> reference = request.logits ? std::nullopt : model.reference();
   const ImageSet images = model.images_at(request.sources, [&] { output.require_not_input(); });
   Predictions predictions =
       classifier.predict(images, {.logits = request.logits, .features = reference.has_value()});

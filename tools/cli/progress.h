@@ -4,7 +4,7 @@
 #include <atomic>
 #include <chrono>
 
-#include "ssl/trainer.h"
+#include "tools/cli/pace.h"
 
 namespace conmatch {
 
@@ -27,23 +27,13 @@ class Progress final : public Observer {
   using Clock = std::chrono::steady_clock;
 
   void warn_if_endless(int step);
-  double seconds_each(int step) const;
-  double seconds_left(int step) const;
-  std::string status(int step) const;
 
   bool is_rank0_, terminal_;
   std::atomic<bool> has_bar_ = false;
-  int steps_ = 0;
-  struct StageCost {
-    int end;      // The stage ends with this step.
-    double cost;  // This is proportional to the time of one of its steps.
-  };
-  std::vector<StageCost> costs_;
-  std::string opening_, stage_;
+  std::optional<Pace> pace_;
+  std::string opening_;
   bool judged_ = false, warned_ = false;  // These concern whether the run takes too long.
-  double loss_ = NAN;
-  int first_step_ = 0;  // Stages differ in speed, so timing starts again after each one's first step.
-  Clock::time_point started_, drawn_;
+  Clock::time_point drawn_;
 };
 
 }  // namespace conmatch

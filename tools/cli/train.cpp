@@ -40,20 +40,6 @@ RankInfo rank_info_for(TrainRequest& request) {
   return request.gpus > 1 ? start_ranks(request.gpus) : launched;
 }
 
-std::string opening_lines(const Learner& learner, Table settings, int ranks) {
-  const Backend& backend = learner.state().device().backend();
-  std::string lines = fmt::format(
-      "{} on {} ({} parameters); {} of {} images labeled{}; {}{} in {}\n", settings["method"],
-      learner.model_name(), learner.parameters().count(), learner.labeled().size(),
-      learner.data().train.size(), learner.streams() ? ", streamed" : "",
-      ranks > 1 ? text(ranks, " ranks, each on ") : "",
-      backend.is_cuda() ? backend.name() : fmt::format("{} threads of the {}", threads(), backend.name()),
-      settings["precision"]);
-  if (const int done = learner.steps_done(); done > 0)
-    lines += fmt::format("continuing from step {}\n", done);
-  return lines;
-}
-
 void print_time_to_accuracy(const TimeToAccuracy& target) {
   if (!target.step) return fmt::print("no evaluation reached {}%\n", target.accuracy);
   fmt::print("{}% was reached at step {}{}\n", target.accuracy, *target.step,

@@ -23,6 +23,10 @@ constexpr const char* kOpNames =
 constexpr double kLeastKept = 0.35, kLeastKeptOfTones = 0.85;
 // A network whose weak views agree less than this has learned too little to judge.
 constexpr double kLeastAgreement = 0.4;
+// Autocontrast keeps every shape. Where it keeps less than this of grey images, the class lies in the
+// surface. The other ops then harm too, though the network learns to hide it: they blur or resample the
+// grain, and cut off small marks.
+constexpr double kLeastKeptOfShapes = 0.7;
 
 int parse_ops(std::string list) {
   const std::vector<std::string> names = words_of(kOpNames);
@@ -96,12 +100,18 @@ void keep_harmless_ops(const Learner& learner, const Tensor& op_set) {
     }
     ++op;
   }
+  const bool is_surface = has_only_tones && by_weak >= kLeastAgreement &&
+                          kept_under(static_cast<int>(ImageOp::kAutocontrast)) < kLeastKeptOfShapes * by_weak;
+  if (is_surface) set = parse_ops("identity");
   op_set.write(std::as_bytes(std::span(&set, 1)));
   if (ranks_of(ema.device).rank != 0) return;
   post_message({Message::kInfo,
                 left_out.empty()
                     ? "no operation of RandAugment is seen to erase the class, so all stay"
                     : "these operations change the predicted class, and are left out: " + joined(left_out)});
+  if (is_surface)
+    post_message(
+        {Message::kInfo, "so the classes differ in their surface, and of the rest only Cutout stays"});
 }
 
 }  // namespace

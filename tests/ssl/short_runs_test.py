@@ -1,7 +1,6 @@
 """What short runs do beyond their loss: the kept start, the choice of operations, and going on from a run."""
 
 import json
-import re
 import shutil
 import tomllib
 import unittest
@@ -57,11 +56,9 @@ class ShortRunsTest(PhotosTest):
         self.train("run", "--steps", 600, "--method", "fixmatch", "--set", "supervised_start=0.9", data="grey")
         [line] = [line for line in self.err.splitlines() if "left out" in line]
         self.assertEqual([name in line for name in ("brightness", "autocontrast", "rotate", "sharpness")], [1, 1, 0, 0])
-        names = "autocontrast brightness color contrast equalize identity posterize rotate sharpness shear_x shear_y"
-        names = [*names.split(), "solarize", "translate_x", "translate_y"]
-        chosen = int(self.state("run")["augment_ops"][0])
-        left_out = [name for bit, name in enumerate(names) if not chosen >> bit & 1]
-        self.assertEqual(left_out, re.findall(r"(\w+) \(keeps", line))
+        self.assertIn("only Cutout stays", self.err)
+        identity, cutout = 1 << 5, 1 << 14
+        self.assertEqual(self.state("run")["augment_ops"][0], identity | cutout)
 
     def test_operations_by_hand(self):
         def weights(run, ops):

@@ -13,6 +13,7 @@
 
 #include "data/libraries/download.h"
 #include "kernels/error.h"
+#include "kernels/interrupt.h"
 #include "kernels/scope_exit.h"
 
 namespace conmatch {
@@ -93,7 +94,7 @@ void download_blob(const DownloadRequest& request, const Path& lock, const std::
   const int descriptor = open(lock.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664);
   require(descriptor >= 0, "cannot write ", lock.string(), ": ", std::strerror(errno));
   const ScopeExit unlock([descriptor] { close(descriptor); });
-  flock(descriptor, LOCK_EX);
+  while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR) InterruptCheck::run();
 
   using Clock = std::chrono::steady_clock;
   Clock::time_point due = Clock::now() + std::chrono::milliseconds(500);

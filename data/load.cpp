@@ -173,7 +173,11 @@ Dataset load_data(const DataRequest& request) {
   std::optional<Source> test;
   if (!request.test.empty()) {
     test.emplace(request.test, false, rules).keep_test_set();
+    const bool had_labels = !source.class_names().empty();
     source.exclude_test_files(*test);
+    require(!had_labels || !source.class_names().empty() || !request.add_labels.empty(),
+            "every labeled image of ", path.string(),
+            " is also in the test set, so none is left to train on");
   }
 
   ResizeSpec spec = request.resize;

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <thread>
 #include <vector>
+#include "kernels/interrupt.h"
 
 namespace conmatch {
 namespace {
@@ -89,6 +90,7 @@ std::shared_ptr<CacheFile> CacheFile::named(const std::string& name) {
     }
     if (attempt == 500)
       post_message({Message::kInfo, "waiting for another process to finish " + path.string()});
+    InterruptCheck::run();
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
 }

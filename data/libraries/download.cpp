@@ -51,6 +51,9 @@ class Easy {
     set(CURLOPT_CONNECTTIMEOUT, kPatience);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_LOW_SPEED_TIME, kPatience);
+    // A wheel's libcurl knows only where the system that built it keeps its certificates.
+    if (const char* file = std::getenv("SSL_CERT_FILE"); file != nullptr && *file != 0)
+      set(CURLOPT_CAINFO, file);
     if (token.empty()) return;
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     set(CURLOPT_XOAUTH2_BEARER, token.c_str());

@@ -1,11 +1,10 @@
 """Learns scikit-learn's 8 x 8 digits from five labels a class, with and without the unlabeled images."""
 # mypy: disable-error-code="import-not-found,import-untyped"
 
+import conmatch
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-
-import conmatch
 
 digits = load_digits()
 images = (digits.images * 255 / 16).round().astype(np.uint8)

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -83,9 +84,8 @@ Paths own_site() {
                                                                          : Paths();
 }
 
-Paths wheel_folders() {
+Paths other_sites() {
   Paths sites = folders_in("PYTHONPATH");
-  std::ranges::copy(own_site(), std::back_inserter(sites));
   for (const fs::path& prefix : python_prefixes()) {
     for (const char* lib : {"lib", "lib64"}) {
       for (const fs::path& python : entries_of(prefix / lib, "python3")) {
@@ -94,6 +94,10 @@ Paths wheel_folders() {
       }
     }
   }
+  return sites;
+}
+
+Paths wheel_folders(const Paths& sites) {
   Paths folders;
   for (const fs::path& site : sites) {
     for (const fs::path& wheel : entries_of(site / "nvidia")) folders.push_back(wheel / "lib");
@@ -112,20 +116,36 @@ Library open_file(const fs::path& file) {
   return {handle, handle != nullptr ? "" : dlerror()};
 }
 
-Library search_for(const std::string& name) {
-  Library library = open_file(name);
-  if (library.handle != nullptr) return library;
+// Opens the library from the first of these folders in which it works, unless `library` is open already.
+Library search_in(const Paths& folders, const std::string& name, Library library = {}) {
   std::error_code ignored;
-  for (const fs::path& folder : wheel_folders()) {
+  for (const fs::path& folder : folders) {
+    if (library.handle != nullptr) break;
     if (!fs::exists(folder / name, ignored)) continue;
     for (const Part& part : kParts) {
       if (!name.starts_with(part.library)) continue;
       for (const fs::path& file : entries_of(folder, part.prefix)) open_file(file);
     }
     library = open_file(folder / name);
-    if (library.handle != nullptr) break;
   }
   return library;
+}
+
+// cuDNN's parts must be of the version of its shell, which PyTorch may have loaded from a wheel.
+Paths folder_of_shell(const std::string& name) {
+  if (!name.starts_with("libcudnn_")) return {};
+  void* shell = dlopen(("libcudnn" + name.substr(name.find('.'))).c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  char folder[PATH_MAX]{};
+  return shell != nullptr && dlinfo(shell, RTLD_DI_ORIGIN, folder) == 0 ? Paths{folder} : Paths();
+}
+
+// In Python's process, PyTorch has to use whichever copy is loaded first, so the wheels beside ours go first.
+Library search_for(const std::string& name) {
+  Library library{dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD), ""};
+  library = search_in(folder_of_shell(name), name, library);
+  library = search_in(wheel_folders(own_site()), name, library);
+  if (library.handle == nullptr) library = open_file(name);
+  return library.handle != nullptr ? library : search_in(wheel_folders(other_sites()), name, library);
 }
 
 const Library& open_library(const std::string& name) {

@@ -10,6 +10,7 @@ import unittest
 from unittest import mock
 
 from machine import MachineTest
+from program import BIN
 
 SITE = "lib/python3.12/site-packages"
 
@@ -69,6 +70,22 @@ class LibrariesTest(MachineTest):
         self.assertEqual(self.probe("libnccl.so.99", "value", VIRTUAL_ENV=venv), ["2"])
         self.write(f"venv/{SITE}/nvidia/nccl/lib/libnccl.so.99", "a damaged download")
         self.assertEqual(self.probe("libnccl.so.99", "value", VIRTUAL_ENV=venv), ["3"])
+
+    def test_an_installation_by_pip_prefers_the_wheels_beside_it(self):
+        system = self.constant("system/libnccl.so.99", 1).parent
+        self.constant("site/nvidia/nccl/lib/libnccl.so.99", 2)
+        self.write("site/conmatch/__init__.py")
+        program = self.write("site/conmatch/bin/probe")
+        shutil.copy(BIN / "conmatch-probe", program)
+        self.environment["LD_LIBRARY_PATH"] = str(system)
+        self.assertEqual(self.run_program(program, "libnccl.so.99", "value")[0].split(), ["2"])
+
+    def test_cudnns_parts_come_from_the_folder_of_its_shell(self):
+        system = self.constant("system/libcudnn_graph.so.99", 1).parent
+        self.constant("site/nvidia/cudnn/lib/libcudnn.so.99", 2)
+        self.constant("site/nvidia/cudnn/lib/libcudnn_graph.so.99", 2)
+        calls = ("libcudnn.so.99", "value", "libcudnn_graph.so.99", "value")
+        self.assertEqual(self.probe(*calls, PYTHONPATH=self.root / "site", LD_LIBRARY_PATH=system), ["2", "2"])
 
     def test_libraries_find_their_own_parts(self):
         wheels = f"home/.local/{SITE}/nvidia"

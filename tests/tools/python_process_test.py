@@ -76,6 +76,17 @@ while not os.path.exists("run/split.csv"):
         self.output_of(process)
         self.assertTrue((self.folder / "run/checkpoint.safetensors").exists())
 
+    def test_a_daemon_thread_that_keeps_predicting_ends_quietly(self):
+        process = self.script("""
+model = classifier(steps=1, verbose=False).fit(images, labels)
+def serve():
+    while True:
+        model.predict(images)
+threading.Thread(target=serve, daemon=True).start()
+time.sleep(0.3)
+""")
+        self.assertEqual((process.communicate(), process.returncode), ((b"", b""), 0))
+
     def test_threads_and_forked_children_share_a_model(self):
         process = self.script("""
 import multiprocessing

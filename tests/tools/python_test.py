@@ -101,7 +101,9 @@ class PythonTest(PhotosTest):
             self.assertAlmostEqual(ours.familiarity, float(row["familiarity"]), 5)
         self.run_program("conmatch", "embed", "theirs", "photos", "--out", "features.npz")
         np.testing.assert_array_equal(model.transform(paths), np.load("features.npz")["embeddings"])
-        accuracy = json.loads(self.run_program("conmatch", "eval", "theirs", "--data", "photos", "--json")[0])["accuracy"]
+        accuracy = json.loads(self.run_program("conmatch", "eval", "theirs", "--data", "photos", "--json")[0])[
+            "accuracy"
+        ]
         self.assertAlmostEqual(model.score("photos"), accuracy / 100)
         self.assertAlmostEqual(model.score(paths, labels), accuracy / 100)
 
@@ -154,7 +156,9 @@ class PythonTest(PhotosTest):
             self.assertEqual(list(chosen.path), [row["path"] for row in theirs])
             self.assertEqual([str(paths[i]) for i in chosen["index"]], list(chosen.path))
         theirs = self.table("suggest", "theirs", "photos", "--count", 5)
-        self.assertEqual([(row.path, row.label) for row in model.suggest(paths, 5)], [(r["path"], r["label"]) for r in theirs])
+        self.assertEqual(
+            [(row.path, row.label) for row in model.suggest(paths, 5)], [(r["path"], r["label"]) for r in theirs]
+        )
         self.assertEqual(sorted(conmatch.suggest("dino", paths, 99, labels, size=28)["index"]), list(range(24, 32)))
 
         shutil.copy(paths[1], "photos/red/copy.png")
@@ -178,6 +182,9 @@ class PythonTest(PhotosTest):
             self.assertTrue(self.saved(classifier(steps=12, out="run").fit(*data)) == whole)
         with self.assertRaisesRegex(ValueError, "belongs to another run"):
             stopped.save("run")
+        with self.assertRaisesRegex(ValueError, "finished run with the classes"):
+            stopped.fit(data[0], np.char.upper(data[1]))
+        self.assertEqual(stopped.classes_.tolist(), list(TINTS))
         with self.assertRaisesRegex(conmatch.Error, "holds a run on other data"):
             classifier(steps=12, out="run").fit(*tinted(21))
 
@@ -201,6 +208,8 @@ class PythonTest(PhotosTest):
             (ValueError, "no image has a label", (images,)),
             (ValueError, "no image has a label", (images, [-1, None] * 6)),
             (ValueError, "only one class", (images, [-1, 1] * 6)),
+            (ValueError, "only one class", (images, np.array(["a", np.nan, -1.0] * 4))),
+            (ValueError, "only one class", (images, np.ma.masked_greater(labels, 0))),
             (ValueError, "argmax", (images, np.eye(3)[labels])),
             (ValueError, "0.5 is no class", (images, labels / 2)),
             (ValueError, "mix int and str", (images, [1, "a"] * 6)),
@@ -220,6 +229,9 @@ class PythonTest(PhotosTest):
             (ValueError, "threshold", {"method": "supervised", "threshold": 0.5}),
             (ValueError, "threads must be", {"threads": -1}),
             (TypeError, "batch takes", {"batch": [1, 2]}),
+            (TypeError, "unlabeled takes a path.*-1", {"unlabeled": images}),
+            (ValueError, "no path", {"out": ""}),
+            (ValueError, "no_label is for CSV", {"no_label": "red"}),
             (TypeError, "callback takes", {"callback": 3}),
             (conmatch.Error, "finite|NaN", {"lr": 1e6, "steps": 50}),
         ):
@@ -235,6 +247,8 @@ class PythonTest(PhotosTest):
         for call in (model.predict, model.transform, lambda images: model.audit(images, labels)):
             with self.assertRaisesRegex(conmatch.Error, "cannot read photos/blue/0.png"):
                 call(paths)
+        with self.assertRaisesRegex(conmatch.Error, "also in the test set"):
+            classifier(test="photos").fit(paths, labels)
         with self.assertRaisesRegex(conmatch.Error, "photos/blue/0.png"):
             conmatch.load(paths[0])
 

@@ -24,6 +24,8 @@ void Call::run(const std::function<void()>& work) {
   std::exception_ptr failure;
   {
     const nb::gil_scoped_release release;
+    const ScopeExit restore_state([this] { pythons_.restore(); });
+    ThreadState::use_c_locale();
     const MessageHandler handler([this](const Message& message) { post(message); });
     const InterruptCheck check([this] {
       poll();
@@ -61,6 +63,8 @@ void Call::with_listener(const std::function<void(nb::handle)>& visit) {
     const std::scoped_lock lock(mutex_);
     messages.swap(messages_);
   }
+  const ScopeExit restore_state([engines = ThreadState()] { engines.restore(); });
+  pythons_.restore();
   const nb::gil_scoped_acquire acquire;
   try {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();

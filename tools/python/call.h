@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/messages.h"
+#include "tools/python/thread_state.h"
 
 namespace conmatch::python {
 
@@ -36,6 +37,7 @@ class Call {
 
  private:
   nb::handle listener_;
+  ThreadState pythons_;
   std::mutex mutex_;
   std::vector<Message> messages_;
   std::chrono::steady_clock::time_point next_poll_;

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "kernels/interrupt.h"
 #include "ssl/config/run_config.h"
 #include "tools/labeling/choice.h"
 
@@ -45,9 +46,22 @@ LoadedModel::LoadedModel(const Path& source, const PythonTable& settings, bool t
   });
 }
 
+// Freeing memory under another GPU's number would create a context there.
+LoadedModel::~LoadedModel() {
+  const ThreadState pythons;
+  try {
+    if (model_) model_->predictor.classifier().device.backend().make_current();
+  } catch (const Error& error) {
+    warn(error.what());
+  }
+  model_.reset();
+  pythons.restore();
+}
+
 void LoadedModel::run(nb::handle listener, const std::function<void(const Predictor&)>& work) {
   Call(listener).run([&] {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_, std::defer_lock);
+    while (!lock.try_lock_for(std::chrono::milliseconds(50))) InterruptCheck::run();
     const Predictor& predictor = model_.value().predictor;
     predictor.classifier().device.backend().make_current();
     work(predictor);

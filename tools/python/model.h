@@ -11,6 +11,9 @@ class LoadedModel {
  public:
   // `settings` may have device, precision, size and the settings for reading files.
   LoadedModel(const Path& source, const PythonTable& settings, bool takes_backbone, nb::handle listener);
+  LoadedModel(const LoadedModel&) = delete;
+  LoadedModel& operator=(const LoadedModel&) = delete;
+  ~LoadedModel();
 
   std::vector<std::string> classes() const { return model_.value().predictor.classes(); }
   // Has `path` and `logits`, and `familiarity` if that is asked for and the model has a reference.
@@ -28,7 +31,7 @@ class LoadedModel {
   ImageSet load(const Images& images);
   void choose_list_options(const Path& source);
 
-  std::mutex mutex_;
+  std::timed_mutex mutex_;
   std::optional<OpenModel> model_;
   std::optional<Reference> reference_;
   ListOptions list_;

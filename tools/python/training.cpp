@@ -14,7 +14,6 @@ class Reporter final : public Observer {
 
   void start(Session& session) {
     Learner& learner = session.learner();
-    backend_ = &learner.state().device().backend();
     pace_.emplace(learner);
     std::istringstream lines(opening_lines(learner, session.settings().resolved(), 1));
     for (std::string line; std::getline(lines, line);) call_.post({Message::kInfo, line});
@@ -42,12 +41,10 @@ class Reporter final : public Observer {
       for (const auto& [name, value] : metrics_of(report)) row[to_str(name)] = value;
       is_asked_to_stop_ |= nb::cast<bool>(listener.attr("report")(row));
     });
-    backend_->make_current();  // The callback may have used another GPU.
   }
 
  private:
   Call& call_;
-  Backend* backend_ = nullptr;
   std::optional<Pace> pace_;
   bool is_asked_to_stop_ = false;
 };

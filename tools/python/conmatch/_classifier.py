@@ -13,7 +13,7 @@ from conmatch import _engine, _model_files
 from conmatch._errors import not_fitted
 from conmatch._estimator import Estimator
 from conmatch._inputs import is_path, prepare
-from conmatch._labels import as_classes, likely_kind
+from conmatch._labels import Labels, as_classes, likely_kind
 from conmatch._listener import Callback
 from conmatch._model_files import MODEL, Files
 from conmatch._settings import as_path, table_of, whole_number
@@ -83,15 +83,15 @@ class Classifier(Estimator):
             labels.require_two_classes()
         if self.out is None:
             settings.setdefault("diagnostics", "false")  # Nobody would see them.
-        self._files = {}
-        self._opened = None
+        if labels is not None and settings.get("no_label") in labels.names:
+            raise ValueError("no_label is for CSV lists; mark those images with -1 or None")
         with tempfile.TemporaryDirectory(prefix="conmatch-") as scratch, self._listener(self.callback) as listener:
             out = Path(scratch if self.out is None else as_path("out", self.out)).absolute()
             try:
                 _engine.train(out, images, recipe, settings, listener)
             finally:
                 if listener.has_model:
-                    self._take(out, labels.kind if labels and labels.names else None)
+                    self._take(out, labels)
         return self
 
     @property
@@ -134,6 +134,8 @@ class Classifier(Estimator):
         weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, float)
         if weights.shape != codes.shape:
             raise ValueError(f"there are {len(codes)} images, and sample_weight has the shape {weights.shape}")
+        if not (np.all(weights >= 0) and 0 < weights[codes >= 0].sum() < np.inf):
+            raise ValueError("sample_weight must be finite, not negative, and above 0 for some labeled image")
         if not set(labels.names) & set(self._names):
             raise ValueError(f"the labels, such as '{labels.names[0]}', are none of the classes {self.classes_}")
         is_right = np.array(self._names)[guesses] == np.array(labels.names)[codes]
@@ -176,7 +178,10 @@ class Classifier(Estimator):
         files = dict(self._fitted_files())
         if self._kind not in (None, likely_kind(self._names)):
             files[MODEL] = _model_files.with_label_kind(files[MODEL], str(self._kind))
-        _model_files.write(files, Path(as_path("save", path)))
+        target = Path(as_path("save", path))
+        if target.suffix in (".onnx", ".pkl", ".pickle", ".joblib", ".pt", ".pth"):
+            raise ValueError(f"save writes no {target.suffix}; name a folder or a .safetensors, or see export_onnx")
+        _model_files.write(files, target)
 
     def export_onnx(self, path: StrPath) -> None:
         """Writes the model as `conmatch export` does. The file's metadata give the order of its classes."""
@@ -192,10 +197,16 @@ class Classifier(Estimator):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": None}
 
-    def _take(self, source: Path, kind: str | None) -> None:
-        self._files = _model_files.read(source)
-        self._names = _model_files.class_names(self._files[MODEL])
-        self._kind = kind or _model_files.label_kind(self._files[MODEL])
+    def _take(self, source: Path, labels: Labels | None) -> None:
+        files = _model_files.read(source)
+        names = _model_files.class_names(files[MODEL])
+        if labels is not None and self.out is not None and len(names) == len(labels.names):
+            if set(names) != set(labels.names):
+                raise ValueError(f"{source} holds a finished run with the classes {names}; choose another out")
+        self._files = files
+        self._opened = None
+        self._names = names
+        self._kind = labels.kind if labels and labels.names else _model_files.label_kind(files[MODEL])
         self.summary_ = _model_files.read_summary(source)
 
     def _fitted_files(self) -> Files:
@@ -235,7 +246,8 @@ def softmax(logits: NDArray[np.float32]) -> NDArray[np.float64]:
 
 
 def records(**columns: Any) -> Table:
-    return np.rec.fromarrays(list(columns.values()), names=list(columns))
+    arrays = {name: np.asarray(values) for name, values in columns.items()}
+    return np.rec.fromarrays(list(arrays.values()), [(name, array.dtype) for name, array in arrays.items()])
 
 
 def load(path: StrPath, **keywords: Any) -> Classifier:
@@ -244,8 +256,9 @@ def load(path: StrPath, **keywords: Any) -> Classifier:
     source = as_path("load", path)
     settings = classifier._model_settings()
     with classifier._listener() as listener:
-        classifier._opened = (settings, _engine.Model(source, settings, False, listener))
+        model = _engine.Model(source, settings, False, listener)
     classifier._take(Path(source), None)
+    classifier._opened = (settings, model)
     return classifier
 
 

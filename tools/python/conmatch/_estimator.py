@@ -1,4 +1,5 @@
 """scikit-learn's protocol for parameters and tags, without a dependency on scikit-learn."""
+# mypy: disable-error-code="import-not-found,import-untyped"
 
 from typing import Any, TypeVar
 

@@ -41,6 +41,8 @@ def prepare(images: object, y: object = None) -> tuple[_engine.Images, Labels | 
 def array_or_list(images: Any) -> Pixels | list[Pixels | str]:
     if is_pillow(images):
         raise TypeError("the images must be several; pass [image] for one")
+    if hasattr(images, "columns"):
+        raise TypeError('the images are a table; pass its column of paths, such as table["path"]')
     if hasattr(images, "__array__"):
         images = np.asarray(images)
         if images.dtype.kind not in "OUT" or images.ndim != 1:
@@ -78,7 +80,10 @@ def as_displayed(image: Any, name: str) -> Pixels:
         raise ValueError(f"{name} has over 8 bits (mode {image.mode}); pass the files' paths, which get one scale")
     from PIL import ImageOps
 
-    upright = ImageOps.exif_transpose(image)
+    try:
+        upright = ImageOps.exif_transpose(image)
+    except (AssertionError, AttributeError, OSError, ValueError) as error:
+        raise ValueError(f"Pillow cannot read {name}, whose file is closed or damaged; pass its path") from error
     if "A" in upright.getbands() or "transparency" in upright.info:
         return np.asarray(upright.convert("RGBA"))
     return np.asarray(upright.convert("L" if upright.mode in ("1", "L") else "RGB"))
@@ -103,7 +108,7 @@ def channels_last(array: NDArray[Any], name: str, transposition: str) -> Pixels:
     if array.dtype != np.uint8:
         faults.append(f"is {array.dtype}, and must be uint8 from 0 to 255; {remedy_for_dtype(array)}")
     if channels > MAX_CHANNELS and height <= MAX_CHANNELS:
-        faults.append(f"has the shape {array.shape}, with the channels first; use .{transposition}")
+        faults.append(f"has the shape {array.shape}, with the channels first; use np.asarray(images).{transposition}")
     elif not 1 <= channels <= MAX_CHANNELS:
         faults.append(f"has {channels} channels; keep 1 (grey), 3 (RGB) or 4 (RGBA)")
     elif not 1 <= min(height, width) <= max(height, width) <= MAX_SIDE:
@@ -118,7 +123,7 @@ def remedy_for_dtype(array: NDArray[Any]) -> str:
         return "pass pixels, or a flat list of paths"
     low, high = array.min(), array.max()
     if 0 <= low and high <= 1:
-        return "its values lie in 0..1, so use (images * 255).round().astype(np.uint8)"
+        return "its values lie in 0..1, so use (np.asarray(images) * 255).round().astype(np.uint8)"
     if 0 <= low and high <= 255:
-        return "use images.astype(np.uint8)"
+        return "use np.asarray(images).astype(np.uint8)"
     return f"its values run from {low:g} to {high:g}, so scale them, and do not normalise them"

@@ -1,6 +1,5 @@
 """Turns labels into the engine's class names, and class names back into labels."""
 
-import numbers
 import re
 import sys
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Label = int | str | bool
-NO_LABEL = (-1, "-1", "")  # NumPy turns -1 into "-1" in an array of strings.
+NO_LABEL = (-1, "", "-1", "-1.0", "nan")  # An array of strings turns -1 and NaN into the last three.
 
 
 @dataclass
@@ -40,7 +39,7 @@ class Labels:
 
 
 def values_of(y: object, count: int) -> list[object]:
-    array = np.asarray(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y)
+    array = np.asarray(y, dtype=object) if isinstance(y, list | tuple) else np.asanyarray(y)
     if array.ndim == 0:
         raise TypeError(f"the labels must be a list or an array, not {type(y).__name__}")
     if array.shape[1:] not in ((), (1,)):
@@ -61,27 +60,31 @@ def as_label(value: object) -> Label | None:
         value = value.decode()
     if value is None or value is getattr(sys.modules.get("pandas"), "NA", None):
         return None
-    if not isinstance(value, str | numbers.Real):
+    if not isinstance(value, str | int | float):
         raise TypeError(f"a label must be a number or a string, not {type(value).__name__}")
     if value in NO_LABEL or value != value:  # pandas marks a missing value with NaN.
         return None
     if isinstance(value, bool):
         return value
     if isinstance(value, str):
+        if re.search("[\0\ud800-\udfff]", value):
+            raise ValueError(f"the label {value!r} is not valid text")
         return str.__str__(value)
     if value % 1 != 0 or abs(value) >= 2**63:
         raise ValueError(f"the label {value} is no class; use whole numbers or strings")
-    return int(value // 1)
+    return int(value)
 
 
 def likely_kind(names: list[str]) -> str:
     """Folders and model files have names alone. Those that all spell whole numbers are taken for numbers."""
+    if sorted(names) == ["False", "True"]:
+        return "bool"
     return "int" if all(re.fullmatch(r"0|-?[1-9][0-9]{0,18}", name) for name in names) else "str"
 
 
 def as_classes(names: list[str], kind: str | None) -> NDArray[Any]:
     """Returns the labels of these names, in the same order."""
-    if kind == "bool" and set(names) <= {"False", "True"}:
+    if kind != "str" and likely_kind(names) == "bool":
         return np.array([name == "True" for name in names])
     if kind != "str" and likely_kind(names) == "int":
         return np.array([int(name) for name in names])

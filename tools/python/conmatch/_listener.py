@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 Callback = Callable[[dict[str, Any]], object]
 
 BAR_WIDTH = 20
@@ -34,6 +36,9 @@ class Listener:
 
     def __enter__(self) -> "Listener":
         _active.add(self)
+        if must_exit():
+            self.__exit__()
+            raise SystemExit
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -42,12 +47,13 @@ class Listener:
         self._draw("")
 
     def poll(self) -> None:
-        if _exiting.is_set() and threading.current_thread().daemon:
+        if must_exit():
             raise SystemExit
 
     def report(self, row: dict[str, Any]) -> bool:
         """Tells whether the callback asks to stop. A value that is merely truthy does not."""
-        return self.callback is not None and str(self.callback(row)) == "True"
+        answer = None if self.callback is None else np.asarray(self.callback(row), dtype=object)
+        return answer is not None and answer.ndim == 0 and answer.item() is True
 
     def show(self, kind: str, text: str, done: float) -> None:
         if kind == "warning":
@@ -75,6 +81,10 @@ class Listener:
             bar = bar[: shutil.get_terminal_size().columns - 1]
         print(f"\r{bar:<{self._drawn}}", end="" if bar else "\r", file=sys.stderr, flush=True)
         self._drawn = len(bar)
+
+
+def must_exit() -> bool:
+    return _exiting.is_set() and threading.current_thread().daemon
 
 
 def can_redraw() -> bool:

@@ -13,7 +13,19 @@ MAX_THREADS = 1024
 # `from` is a word of Python's, and `data` is the argument of fit.
 SETTINGS = {"from_" if key == "from" else key: key for key in _engine.setting_keys() if key != "data"}
 OPTIONS = ("out", "recipe", "threads", "verbose", "callback")
-OTHER_NAMES = {"from": "from_", "random_state": "seed", "n_jobs": "threads", "learning_rate": "lr", "no_flip": "flip"}
+OTHER_NAMES = {
+    "backbone": "init",
+    "batch_size": "batch",
+    "epochs": "steps",
+    "from": "from_",
+    "learning_rate": "lr",
+    "max_iter": "steps",
+    "n_jobs": "threads",
+    "no_flip": "flip",
+    "pretrained": "init",
+    "random_state": "seed",
+}
+PATHS = ("test", "unlabeled", "init", "from_", "image_folder")
 SEPARATORS = {"add_labels": "\n", "augment_ops": ",", "pixel_range": ":"}
 
 
@@ -27,10 +39,13 @@ def require_known(name: str, kind: type[Exception]) -> None:
 
 
 def as_text(name: str, value: object) -> str:
+    if name in PATHS and not isinstance(value, str | os.PathLike):
+        remedy = "; append images in memory to those of fit, with the label -1" if name == "unlabeled" else ""
+        raise TypeError(f"{name} takes a path, not {type(value).__name__}{remedy}")
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, str | os.PathLike):
-        return as_path(name, value)
+        return as_path(name, value) if value else ""
     if isinstance(value, numbers.Real):
         return str(value)
     if isinstance(value, list | tuple) and name in SEPARATORS:
@@ -42,8 +57,8 @@ def as_path(name: str, value: object) -> str:
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} takes a path, not {type(value).__name__}")
     text = os.path.expanduser(os.fsdecode(value))
-    if "\0" in text:
-        raise ValueError(f"{name} holds a null character")
+    if not text or "\0" in text:
+        raise ValueError(f"{name}: {text!r} is no path")
     return text
 
 

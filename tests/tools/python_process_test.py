@@ -105,8 +105,7 @@ with ThreadPoolExecutor(3) as pool:
 
     def test_a_terminal_gets_a_bar_and_a_quiet_classifier_prints_nothing(self):
         ours, theirs = pty.openpty()
-        slow = "classifier(steps=4, callback=lambda row: time.sleep(0.2)).fit(images, labels)"
-        self.output_of(self.script(slow, stderr=theirs))
+        self.output_of(self.script("classifier(steps=4).fit(images, labels)", stderr=theirs))
         shown = os.read(ours, 1 << 16).decode()
         self.assertIn("conmatch-p on wrn-10-1", shown)
         self.assertRegex(shown, r"\r\[=+ *\] \d/4")

@@ -41,7 +41,7 @@ class ToolkitTest(MachineTest):
             (self.root / "bin" / Path(program).name).symlink_to(program)
         if not shutil.which("make"):
             self.environment["CMAKE_GENERATOR"] = "Ninja"
-        self.write("project/tools/packages.sh", "install_packages() { :; }\n")
+        self.write("project/tools/packages.sh", "install_build_packages() { :; }\n")
         shutil.copy(TOOLS / "build", self.root / "project/tools")
 
     def script(self, path, body):

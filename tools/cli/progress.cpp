@@ -22,7 +22,7 @@ int terminal_width() {
 Progress::Progress(bool is_rank0) : is_rank0_(is_rank0), terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void Progress::start(Learner& learner, std::string opening) {
-  pace_.emplace(learner);
+  line_.emplace(learner);
   opening_ = std::move(opening);
 }
 
@@ -35,14 +35,14 @@ void Progress::on_message(const Message& message) {
 void Progress::on_stage(const Stage& stage) {
   if (!is_rank0_) return;
   print_status("{}", std::exchange(opening_, ""));
-  pace_.value().on_stage(stage);
+  line_.value().on_stage(stage);
   judged_ = warned_;
 }
 
 void Progress::warn_if_endless(int step) {
-  if (judged_ || pace_.value().seconds_timed(step) < 2) return;
+  if (judged_ || line_.value().seconds_timed(step) < 2) return;
   judged_ = true;
-  const double left = pace_.value().seconds_left(step);
+  const double left = line_.value().seconds_left(step);
   warned_ = left > 86400;
   if (warned_)
     warn("at this pace the run takes about ", duration(left),
@@ -52,26 +52,26 @@ void Progress::warn_if_endless(int step) {
 void Progress::on_step(int step) {
   if (!is_rank0_) return;
   const auto now = Clock::now();
-  Pace& pace = pace_.value();
-  pace.on_step(step);
+  StatusLine& line = line_.value();
+  line.on_step(step);
   warn_if_endless(step);
   if (!terminal_ || now - drawn_ < std::chrono::milliseconds(100)) return;
   drawn_ = now;
-  const std::string words = pace.status(step);
+  const std::string words = line.status(step);
   const int room = terminal_width() - 1;  // A line that wraps cannot be drawn over.
   const int width = std::clamp(room - 3 - static_cast<int>(words.size()), 0, 30);
   const std::string bar =
-      fmt::format("[{:<{}}] {}", std::string(int64_t{width} * step / pace.steps(), '='), width, words);
+      fmt::format("[{:<{}}] {}", std::string(int64_t{width} * step / line.steps(), '='), width, words);
   print_status("\r{:.{}}\033[K", bar, room);
   has_bar_ = true;
 }
 
 void Progress::on_report(const Report& report) {
   if (!is_rank0_) return;
-  pace_.value().on_report(report);
+  line_.value().on_report(report);
   if (terminal_ && !report.evaluation) return;
   clear();
-  print_status("{}\n", pace_.value().status(report));
+  print_status("{}\n", line_.value().status(report));
 }
 
 void Progress::clear() {

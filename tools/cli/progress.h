@@ -4,7 +4,7 @@
 #include <atomic>
 #include <chrono>
 
-#include "tools/cli/pace.h"
+#include "tools/cli/status_line.h"
 
 namespace conmatch {
 
@@ -30,7 +30,7 @@ class Progress final : public Observer {
 
   bool is_rank0_, terminal_;
   std::atomic<bool> has_bar_ = false;
-  std::optional<Pace> pace_;
+  std::optional<StatusLine> line_;
   std::string opening_;
   bool judged_ = false, warned_ = false;  // These concern whether the run takes too long.
   Clock::time_point drawn_;

@@ -44,8 +44,8 @@ void Call::run(const std::function<void()>& work) {
 
 void Call::post(const Message& message) {
   const std::scoped_lock lock(mutex_);
-  const auto is_bar = [](const Message& each) { return each.kind == Message::kProgress && each.done < 1; };
-  if (!messages_.empty() && is_bar(messages_.back())) messages_.pop_back();
+  const auto is_bar = [](const Message& each) { return each.kind == Message::kProgress; };
+  if (is_bar(message) && !messages_.empty() && is_bar(messages_.back())) messages_.pop_back();
   messages_.push_back(message);
 }
 

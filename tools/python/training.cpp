@@ -2,7 +2,7 @@
 
 #include "ssl/run/run_folder.h"
 #include "ssl/run/session.h"
-#include "tools/cli/pace.h"
+#include "tools/cli/status_line.h"
 
 namespace conmatch::python {
 namespace {
@@ -14,29 +14,29 @@ class Reporter final : public Observer {
 
   void start(Session& session) {
     Learner& learner = session.learner();
-    pace_.emplace(learner);
+    line_.emplace(learner);
     std::istringstream lines(opening_lines(learner, session.settings().resolved(), 1));
     for (std::string line; std::getline(lines, line);) call_.post({Message::kInfo, line});
   }
 
   void on_message(const Message& message) override { call_.post(message); }
-  void on_stage(const Stage& stage) override { pace_.value().on_stage(stage); }
+  void on_stage(const Stage& stage) override { line_.value().on_stage(stage); }
   bool wants_stop() const override { return is_asked_to_stop_ || call_.has_raised(); }
 
   void on_step(int step) override {
-    Pace& pace = pace_.value();
-    pace.on_step(step);
-    call_.post({Message::kProgress, pace.status(step), static_cast<double>(step) / pace.steps()});
+    StatusLine& line = line_.value();
+    line.on_step(step);
+    call_.post({Message::kProgress, line.status(step), static_cast<double>(step) / line.steps()});
     call_.poll();
   }
 
   void on_report(const Report& report) override {
-    pace_.value().on_report(report);
-    if (report.evaluated) call_.post({Message::kInfo, pace_.value().status(report)});
+    line_.value().on_report(report);
+    if (report.evaluated) call_.post({Message::kInfo, line_.value().status(report)});
     call_.with_listener([&](nb::handle listener) {
       nb::dict row;
       row["step"] = report.step;
-      row["steps"] = pace_.value().steps();
+      row["steps"] = line_.value().steps();
       row["stage"] = to_str(report.stage);
       for (const auto& [name, value] : metrics_of(report)) row[to_str(name)] = value;
       is_asked_to_stop_ |= nb::cast<bool>(listener.attr("report")(row));
@@ -45,7 +45,7 @@ class Reporter final : public Observer {
 
  private:
   Call& call_;
-  std::optional<Pace> pace_;
+  std::optional<StatusLine> line_;
   bool is_asked_to_stop_ = false;
 };
 

@@ -1,4 +1,4 @@
-#include "tools/cli/pace.h"
+#include "tools/cli/status_line.h"
 
 #include <fmt/core.h>
 
@@ -8,7 +8,7 @@
 
 namespace conmatch {
 
-Pace::Pace(Learner& learner) {
+StatusLine::StatusLine(Learner& learner) {
   for (const Stage& stage : learner.stages()) {
     steps_ += stage.steps;
     if (steps_ > learner.steps_done() && stage.steps > 0)
@@ -16,30 +16,30 @@ Pace::Pace(Learner& learner) {
   }
 }
 
-void Pace::on_stage(const Stage& stage) {
+void StatusLine::on_stage(const Stage& stage) {
   stage_ = stage.name;
   first_step_ = 0;
 }
 
-void Pace::on_step(int step) {
+void StatusLine::on_step(int step) {
   if (first_step_ != 0) return;
   first_step_ = step;
   started_ = std::chrono::steady_clock::now();
 }
 
-void Pace::on_report(const Report& report) {
+void StatusLine::on_report(const Report& report) {
   for (const auto& [name, value] : report.means) {
     if (name == "loss") loss_ = value;
   }
 }
 
-double Pace::seconds_timed(int step) const {
+double StatusLine::seconds_timed(int step) const {
   if (step <= first_step_) return 0;
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
 }
 
 // The present pace is scaled by the cost of each later stage's steps.
-double Pace::seconds_left(int step) const {
+double StatusLine::seconds_left(int step) const {
   const auto present = std::ranges::lower_bound(costs_, step, {}, &StageCost::end);
   double cost = 0;
   int done = step;
@@ -50,7 +50,7 @@ double Pace::seconds_left(int step) const {
   return seconds_each(step) * cost / present->cost;
 }
 
-std::string Pace::status(int step) const {
+std::string StatusLine::status(int step) const {
   std::string words = fmt::format("{}/{}  {}", step, steps_, stage_);
   if (!std::isnan(loss_)) words += fmt::format("  loss {:.3f}", loss_);
   if (step <= first_step_) return words;
@@ -58,7 +58,7 @@ std::string Pace::status(int step) const {
          fmt::format("  {:.1f} steps/s  {} left", 1 / seconds_each(step), duration(seconds_left(step)));
 }
 
-std::string Pace::status(const Report& report) const {
+std::string StatusLine::status(const Report& report) const {
   const std::string score =
       report.evaluation ? fmt::format("  accuracy {:.2f}%", report.evaluation->accuracy) : "";
   return status(report.step) + score;

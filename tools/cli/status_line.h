@@ -7,9 +7,9 @@
 
 namespace conmatch {
 
-class Pace final : public Observer {
+class StatusLine final : public Observer {
  public:
-  explicit Pace(Learner& learner);
+  explicit StatusLine(Learner& learner);
 
   void on_stage(const Stage& stage) override;
   void on_step(int step) override;

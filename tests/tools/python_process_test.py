@@ -17,6 +17,7 @@ START = """
 import os, signal, sys, threading, time
 import numpy as np
 import conmatch
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 images = np.random.default_rng(0).integers(0, 256, (64, 12, 12, 3), np.uint8)
 labels = np.arange(64) % 3 - 1
 def classifier(**more):

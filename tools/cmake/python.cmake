@@ -12,6 +12,7 @@ nanobind_add_module(_engine NB_SUPPRESS_WARNINGS ${bindings})
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # It is kept from clang-tidy.
 conmatch_unite(_engine)
 target_sources(_engine PRIVATE "$<FILTER:$<TARGET_OBJECTS:conmatch_cli>,EXCLUDE,/main[.]cpp>")
+add_dependencies(_engine conmatch_cli)
 target_link_libraries(_engine PRIVATE conmatch_cluster conmatch_flags conmatch_core conmatch_optional_libraries)
 # It exports one symbol, so its C++ and CUDA runtimes never meet those of PyTorch or any other module.
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__engine; local: *; };\n")

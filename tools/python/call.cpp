@@ -12,7 +12,7 @@ struct Interrupted {};
 
 }  // namespace
 
-nb::str to_str(std::string_view text) {
+nb::str to_str(const std::string& text) {
   PyObject* decoded = PyUnicode_DecodeFSDefaultAndSize(text.data(), std::ssize(text));
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);

@@ -15,7 +15,7 @@ namespace conmatch::python {
 namespace nb = nanobind;
 
 // Paths need not be UTF-8, so text goes to Python as a file's name does.
-nb::str to_str(std::string_view text);
+nb::str to_str(const std::string& text);
 
 class Call {
  public:

@@ -57,6 +57,7 @@ void define(nb::module_& module) {
   module.attr("Error") = error_type;
   nb::register_exception_translator(translate, error_type.ptr());
 
+  nb::set_leak_warnings(false);  // A daemon thread rightly holds its objects to the end.
   module.attr("version") = CONMATCH_VERSION;
   module.def("setting_keys", setting_keys);
   module.def("reading_keys", reading_keys);

@@ -86,12 +86,14 @@ void keep_harmless_ops(const Learner& learner, const Tensor& op_set) {
     const Classifier probe{ema.device, ema.network, one_op, {}, ema.parameters};
     return agreement(clean, probe.predict(images, {.strength = Strength::kStrong}));
   };
-  const double by_weak = kept_under(static_cast<int>(ImageOp::kIdentity));
+  std::vector<double> kept_by(kRandAugmentOps);
+  for (int op = 0; op < kRandAugmentOps; ++op) kept_by[op] = kept_under(op);
+  const double by_weak = kept_by[static_cast<int>(ImageOp::kIdentity)];
   const bool has_only_tones = is_grey(images);
   int set = kAllOps;
   std::vector<std::string> left_out;
   for (int op = 0; const std::string& name : words_of(kOpNames)) {
-    const double kept = kept_under(op);
+    const double kept = kept_by[op];
     const double least =
         has_only_tones && changes_tones(static_cast<ImageOp>(op)) ? kLeastKeptOfTones : kLeastKept;
     if (by_weak >= kLeastAgreement && kept < least * by_weak) {
@@ -101,7 +103,7 @@ void keep_harmless_ops(const Learner& learner, const Tensor& op_set) {
     ++op;
   }
   const bool is_surface = has_only_tones && by_weak >= kLeastAgreement &&
-                          kept_under(static_cast<int>(ImageOp::kAutocontrast)) < kLeastKeptOfShapes * by_weak;
+                          kept_by[static_cast<int>(ImageOp::kAutocontrast)] < kLeastKeptOfShapes * by_weak;
   if (is_surface) set = parse_ops("identity");
   op_set.write(std::as_bytes(std::span(&set, 1)));
   if (ranks_of(ema.device).rank != 0) return;

@@ -1,10 +1,8 @@
 #include "ssl/inference/reference.h"
 
 #include <cstring>
-#include <numeric>
 
 #include "data/images/cache.h"
-#include "engine/ops/neighbors.h"
 #include "ssl/observers/sample.h"
 #include "ssl/run/checkpoint.h"
 #include "ssl/run/model_file.h"
@@ -38,18 +36,6 @@ std::vector<int> reference_images(const Learner& learner, const KnownFeatures* k
     if (!has_known || known->contains(train.images[i])) index.push_back(i);
   }
   return index;
-}
-
-// Returns each query's mean similarity to its nearest keys, after the `skipped` nearest.
-std::vector<float> closeness(const Tensor& queries, const Tensor& keys, int skipped) {
-  const int k = std::min(kNearest + skipped, keys.rows());
-  const HostMatrix similarity = HostMatrix::of(nearest_neighbors(queries, keys, k).similarity);
-  std::vector<float> means(similarity.rows);
-  for (int row = 0; row < similarity.rows; ++row) {
-    const auto kept = similarity[row].subspan(skipped);
-    means[row] = std::reduce(kept.begin(), kept.end()) / static_cast<float>(kept.size());
-  }
-  return means;
 }
 
 }  // namespace
@@ -101,11 +87,10 @@ std::optional<Reference> Reference::beside(const Path& model, const Classifier& 
 
 std::vector<float> Reference::familiarity(Device& device, const HostMatrix& features) const {
   // Centring the features would bring strange images closer.
-  const std::vector<float> origin(features_.cols);
-  const Tensor keys = centred_unit_rows(features_, origin).upload(device);
-  std::vector<float> own = closeness(keys, keys, 1);
+  const Tensor keys = normalized_rows(features_).upload(device);
+  std::vector<float> own = mean_similarity(keys, keys, kNearest, 1);
   std::ranges::sort(own);
-  std::vector<float> shares = closeness(centred_unit_rows(features, origin).upload(device), keys, 0);
+  std::vector<float> shares = mean_similarity(normalized_rows(features).upload(device), keys, kNearest);
   for (float& value : shares) {
     const auto farther = std::ranges::upper_bound(own, value) - own.begin();
     // Images that are farther than all of the sample keep their order, below the first share.

@@ -19,21 +19,11 @@ std::vector<int> sample_of(const std::vector<int>& rows, int most, RandomKey key
   return sample;
 }
 
-HostMatrix normalized_rows(HostMatrix rows) {
-  const std::vector<float> origin(rows.cols);
-  return centred_unit_rows(std::move(rows), origin);
-}
-
 // Returns each row's mean similarity to its nearest rows, which is high where the data is dense.
 std::vector<float> typicality(Device& device, const HostMatrix& rows) {
   constexpr int kNeighbors = 10;
   const Tensor all = rows.upload(device);
-  const int k = std::min(kNeighbors + 1, rows.rows);  // Each row finds itself too.
-  const HostMatrix similarity = HostMatrix::of(nearest_neighbors(all, all, k).similarity);
-  std::vector<float> means(rows.rows);
-  for (int row = 0; row < rows.rows; ++row)
-    means[row] = std::reduce(similarity[row].begin(), similarity[row].end()) / static_cast<float>(k);
-  return means;
+  return mean_similarity(all, all, kNeighbors + 1);  // Each row finds itself too.
 }
 
 // This is k-means on unit rows, with weights. The rows after the weighted ones are centres that never move.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "engine/ops/neighbors.h"
 
@@ -18,6 +19,22 @@ HostMatrix centred_unit_rows(HostMatrix features, const std::vector<float>& mean
     for (float& value : features[row]) value *= scale;
   }
   return features;
+}
+
+HostMatrix normalized_rows(HostMatrix rows) {
+  const std::vector<float> origin(rows.cols);
+  return centred_unit_rows(std::move(rows), origin);
+}
+
+std::vector<float> mean_similarity(const Tensor& queries, const Tensor& keys, int neighbors, int skipped) {
+  const int k = std::min(neighbors + skipped, keys.rows());
+  const HostMatrix similarity = HostMatrix::of(nearest_neighbors(queries, keys, k).similarity);
+  std::vector<float> means(similarity.rows);
+  for (int row = 0; row < similarity.rows; ++row) {
+    const auto kept = similarity[row].subspan(skipped);
+    means[row] = std::reduce(kept.begin(), kept.end()) / static_cast<float>(kept.size());
+  }
+  return means;
 }
 
 NeighborGraph::NeighborGraph(Device& device, const HostMatrix& features, int neighbors)

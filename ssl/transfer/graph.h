@@ -7,6 +7,9 @@ namespace conmatch {
 
 // Returns the rows less `mean`, each scaled to unit length.
 HostMatrix centred_unit_rows(HostMatrix features, const std::vector<float>& mean);
+HostMatrix normalized_rows(HostMatrix rows);
+// Returns each query's mean similarity to so many of its nearest keys, after the `skipped` nearest.
+std::vector<float> mean_similarity(const Tensor& queries, const Tensor& keys, int neighbors, int skipped = 0);
 
 class NeighborGraph {
  public:

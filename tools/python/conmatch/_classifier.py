@@ -274,7 +274,7 @@ def audit(model: Classifier | StrPath, X: Images, y: Any = None, **keywords: Any
 
 def _classifier_for(model: object, keywords: dict[str, Any]) -> Classifier:
     if isinstance(model, Classifier):
-        return copy.copy(model).set_params(**keywords)
+        return copy.copy(model).set_params(**keywords) if keywords else model  # A copy opens the model again.
     if not is_path(model):
         raise TypeError(f"the model must be a Classifier, a run or a backbone's name, not {type(model).__name__}")
     return Classifier(init=model, **keywords)
